@@ -1,0 +1,1 @@
+"""What the estimators share: input checks, folds, criteria and path tuning."""

@@ -1,0 +1,1 @@
+"""The path solver. It knows arrays and losses, not estimators or frames."""

@@ -1,0 +1,1 @@
+"""Criterion weights and rankings from review panels."""

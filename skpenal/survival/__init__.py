@@ -1,0 +1,1 @@
+"""Penalised Cox models."""
