@@ -1,0 +1,1 @@
+"""Simulators for the design that each method was made for."""
