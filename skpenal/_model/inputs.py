@@ -66,7 +66,7 @@ def column_positions(estimator: Any, argument: str, columns: Any) -> Ints:
         return np.empty(0, dtype=np.intp)
     if isinstance(columns, slice):
         return np.arange(n_features)[columns]
-    entries = [columns] if np.isscalar(columns) else list(columns)
+    entries: list[Any] = [columns] if np.isscalar(columns) else list(columns)
     if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
         if len(entries) != n_features:
             raise ValueError(
