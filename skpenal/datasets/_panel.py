@@ -1,0 +1,79 @@
+"""Marks from a simulated review panel."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.utils import Bunch
+
+from skpenal._model.inputs import check_number
+
+
+def make_review_panel(
+    n_objects: int = 100,
+    n_raters: int = 20,
+    *,
+    ratings_per_object: int | tuple[int, int] = 4,
+    noise: ArrayLike = (0.5, 0.7, 1.0, 1.5, 2.0),
+    leniency: float = 1.0,
+    missing: float = 0.0,
+    random_state: int | None = 0,
+) -> Bunch:
+    """Simulate raters who mark objects on several criteria.
+
+    A mark is the object's true score (normal, with mean 5 and standard deviation 1), plus the
+    rater's leniency, plus normal noise. Each object is given to raters drawn at random.
+
+    Parameters
+    ----------
+    n_objects : int, default=100
+        The number of objects.
+    n_raters : int, default=20
+        The size of the pool of raters.
+    ratings_per_object : int or (int, int), default=4
+        How many raters mark each object, or the least and the most.
+    noise : array-like of shape (n_criteria,), default=(0.5, 0.7, 1.0, 1.5, 2.0)
+        The standard deviation of the noise in each criterion.
+    leniency : float, default=1.0
+        The standard deviation of leniency, which is centred on the pool's average rater.
+    missing : float, default=0.0
+        The chance that a mark is missing. One mark of each row, drawn at random, never is.
+    random_state : int or None, default=0
+        The seed.
+
+    Returns
+    -------
+    panel : Bunch
+        ``X`` is a DataFrame of marks, and ``y`` and ``rater`` number each row's object and
+        rater from 0. ``scores`` and ``leniency`` hold the truth for each object and rater.
+
+    Examples
+    --------
+    >>> from skpenal.datasets import make_review_panel
+    >>> panel = make_review_panel(30, 10, ratings_per_object=3)
+    >>> panel.X.shape, panel.scores.shape
+    ((90, 5), (30,))
+    """
+    check_number("n_objects", n_objects, low=1, integer=True)
+    check_number("n_raters", n_raters, low=1, integer=True)
+    least, most = np.broadcast_to(ratings_per_object, 2).tolist()
+    check_number("ratings_per_object", least, low=1, high=n_raters, integer=True)
+    check_number("ratings_per_object", most, low=least, high=n_raters, integer=True)
+    check_number("leniency", leniency)
+    check_number("missing", missing, high=1)
+    sd = np.atleast_1d(np.asarray(noise, dtype=float))
+    if sd.ndim != 1 or not np.all(sd >= 0):
+        raise ValueError(f"noise must hold one standard deviation for each criterion; got {sd}.")
+
+    rng = np.random.default_rng(random_state)
+    scores = rng.normal(5, 1, n_objects)
+    effects = rng.normal(0, leniency, n_raters)
+    effects -= effects.mean()
+    counts = rng.integers(least, most + 1, n_objects)
+    y = np.repeat(np.arange(n_objects), counts)
+    rater = np.concatenate([rng.choice(n_raters, count, replace=False) for count in counts])
+    marks = (scores[y] + effects[rater])[:, None] + sd * rng.standard_normal((len(y), len(sd)))
+    gaps = rng.random(marks.shape) < missing
+    gaps[np.arange(len(y)), rng.integers(len(sd), size=len(y))] = False
+    marks[gaps] = np.nan
+    X = pd.DataFrame(marks, columns=[f"c{j + 1}" for j in range(len(sd))])
+    return Bunch(X=X, y=y, rater=rater, scores=scores, leniency=effects)

@@ -1,0 +1,136 @@
+"""Bootstrap intervals for the weights and the ranks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skpenal._model.parallel import map_tasks
+from skpenal._solver.arrays import Floats, Ints
+from skpenal.evaluation._panel import Model, Panel, Scores, rank
+from skpenal.evaluation._simplex import regularize, solve_direct
+
+MAX_RANKS = 10**8  # replicates times objects; all are held at once, in 4 bytes each
+_BATCH = 25
+
+
+@dataclass(frozen=True)
+class _Resampler:
+    """Replicates of a fit in which each object counts a random number of times.
+
+    The counts are continuous. Drawing objects with replacement would repeat a rater's very
+    marks, which looks like leniency, and could leave a small panel with nothing to fit.
+    """
+
+    panel: Panel
+    model: Model
+    scores: Scores
+    standardize: bool
+    effects: Floats  #: raters by criteria, shrunken as the composite's are
+    marks: Floats  #: standardised and completed, less `effects`
+    power_sums: Floats  #: each object's count, sum and sum of squares of its observed marks
+
+    @classmethod
+    def prepare(cls, panel: Panel, model: Model, scores: Scores, standardize: bool) -> "_Resampler":
+        ratings = panel.ratings
+        marks = panel.criteria.standardize(ratings.marks)
+        observed = np.nan_to_num(marks)
+        sums = [_sum(ratings.objects, part) for part in (~np.isnan(marks), observed, observed**2)]
+        effects = np.zeros_like(panel.deviations)
+        if panel.graph:
+            effects = panel.graph.effects(model.ratio, panel.deviations)
+            marks = marks - effects[ratings.raters]
+        return cls(panel, model, scores, standardize, effects, marks, np.stack(sums))
+
+    def draw_coef(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Return one replicate's weights, and their coefficients on the standardised marks."""
+        panel, model = self.panel, self.model
+        objects, counts = panel.ratings.objects, panel.moments.counts
+        # Residuals are smaller than the noise by the share of it that rater effects have fitted.
+        shrunk = model.ratio * panel.graph.degrees if panel.graph else np.zeros(0)
+        shape = max(1 - np.sum(shrunk / (shrunk + 1)) / panel.moments.df, 0.25)
+        times = rng.gamma(shape, 1 / shape, len(counts))
+
+        marks, within = self.marks, np.zeros_like(model.covariance)
+        if panel.gaps:
+            completion = panel.gaps.complete(panel.gaps.fit(panel.profile, times, 1e-3), times)
+            marks, within = completion.marks, completion.scatter
+            if panel.graph:
+                marks = marks + (panel.criteria.effects - self.effects)[panel.ratings.raters]
+        residuals = marks - (_sum(objects, marks) / counts[:, None])[objects]
+        within = within + residuals.T * times[objects] @ residuals
+        if model.ratio:
+            rater_times = rng.exponential(size=len(self.effects))
+            within += self.effects.T * rater_times @ self.effects / model.ratio
+
+        spread = model.spread
+        if self.standardize:
+            count, total, squares = times @ self.power_sums
+            variance = squares / count - (total / count) ** 2
+            spread = spread / np.sqrt(np.where(variance > 0, variance, 1))
+        outer = np.outer(spread, spread)
+        within = regularize(within * outer, panel.moments.between * outer)
+        weights = solve_direct(within, model.region)
+        return weights, weights * spread
+
+    def draw_ranks(self, coef: Floats, rng: np.random.Generator) -> Ints:
+        """Rank one draw of the true scores, given the estimated ones.
+
+        Estimates are more spread out than the truth. Adding fresh noise to them would spread
+        them further, so each is first drawn towards the mean by its own reliability.
+        """
+        panel, model, scores = self.panel, self.model, self.scores
+        values = panel.moments.means @ coef
+        errors = np.sqrt(scores.own_variances) * rng.standard_normal(len(values))
+        if panel.graph:
+            values -= panel.graph.shares @ (self.effects @ coef)
+            errors += np.sqrt(model.noise) * panel.graph.draw_errors(model.ratio, rng)
+        values *= scores.values.std() / max(values.std(), 1e-300)
+        inflation = panel.moments.df / rng.chisquare(panel.moments.df)
+        variances = inflation * scores.variances
+        signal = max(scores.values.var(ddof=1) - variances.mean(), 0.01 * variances.mean(), 1e-300)
+        reliability = signal / (signal + variances)
+        return rank(
+            reliability * (values - values.mean()) + np.sqrt(reliability * inflation) * errors
+        )
+
+
+def _sum(objects: Ints, values: Floats) -> Floats:
+    return np.column_stack([np.bincount(objects, column) for column in values.T])
+
+
+def _draw_batch(resampler: _Resampler, seeds: list[np.random.SeedSequence]) -> tuple[Floats, Ints]:
+    weights, ranks = [], []
+    for rng in map(np.random.default_rng, seeds):
+        drawn, coef = resampler.draw_coef(rng)
+        weights.append(drawn)
+        ranks.append(resampler.draw_ranks(coef, rng).astype(np.int32))
+    return np.array(weights), np.array(ranks)
+
+
+def bootstrap(
+    panel: Panel,
+    model: Model,
+    scores: Scores,
+    *,
+    standardize: bool,
+    n_bootstrap: int,
+    confidence: float,
+    seed: int,
+    n_jobs: int | None,
+    verbose: int,
+) -> tuple[Floats, Ints]:
+    """Return the lower and upper limits of each weight and of each rank, in two columns."""
+    resampler = _Resampler.prepare(panel, model, scores, standardize)
+    seeds = np.random.SeedSequence(seed).spawn(n_bootstrap)
+    tasks = [(resampler, seeds[start : start + _BATCH]) for start in range(0, n_bootstrap, _BATCH)]
+    batches = map_tasks(_draw_batch, tasks, n_jobs=n_jobs, verbose=verbose, description="Bootstrap")
+    weights, ranks = (np.concatenate(part) for part in zip(*batches, strict=True))
+    tails = [(1 - confidence) / 2, (1 + confidence) / 2]
+    return (
+        _holding(np.quantile(weights, tails, axis=0, method="weibull"), model.weights),
+        _holding(np.quantile(ranks, tails, axis=0, method="nearest"), rank(scores.values)),
+    )
+
+
+def _holding(limits: Floats, estimate: Floats) -> Floats:
+    return np.column_stack([np.minimum(limits[0], estimate), np.maximum(limits[1], estimate)])

@@ -1,0 +1,138 @@
+"""A table of ratings: its checks, and its making from a three-way array."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils.validation import check_consistent_length, validate_data
+
+from skpenal._model.inputs import encode_ids, feature_names
+from skpenal._solver.arrays import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Ratings:
+    """Rows that hold at least one mark, with objects and raters coded from 0."""
+
+    marks: Floats
+    has_gaps: bool
+    objects: Ints
+    object_labels: NDArray[Any]
+    raters: Ints | None
+    rater_labels: NDArray[Any]
+
+
+def read_marks(estimator: Any, X: Any, *, reset: bool) -> tuple[Floats, bool]:
+    """Return X as floats, and whether any mark is missing."""
+    if isinstance(X, pd.DataFrame) and not all(map(pd.api.types.is_numeric_dtype, X.dtypes)):
+        X = X.apply(_as_numbers)
+    marks = validate_data(
+        estimator,
+        X,
+        reset=reset,
+        dtype=np.float64,
+        ensure_all_finite=False,
+        ensure_min_samples=2 if reset else 1,
+    )
+    if np.isfinite(marks).all():
+        return marks, False
+    infinite = np.argwhere(np.isinf(marks))
+    if len(infinite):
+        row, column = infinite[0]
+        raise ValueError(
+            f"Criterion {feature_names(estimator)[column]!r} is {marks[row, column]} in row {row}. "
+            "Marks must be finite; write NaN for a missing mark."
+        )
+    return marks, True
+
+
+def _as_numbers(column: pd.Series) -> pd.Series:
+    numbers = pd.to_numeric(column.astype(object), errors="coerce")
+    unread = (numbers.isna() & column.notna()).to_numpy()
+    if unread.any():
+        raise ValueError(
+            f"Criterion {column.name!r} holds {column.iloc[unread.argmax()]!r} in row "
+            f"{unread.argmax()}, which is not a number. Write NaN for a missing mark, and pass "
+            "the ids of objects and raters as y and rater, not in X."
+        )
+    return numbers
+
+
+def read_ratings(estimator: Any, X: Any, y: Any, rater: Any, *, reset: bool) -> Ratings:
+    """Check the marks and their ids, and leave out rows that hold no mark."""
+    if y is None:
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is None. "
+            "y says which object each row rates."
+        )
+    marks, has_gaps = read_marks(estimator, X, reset=reset)
+    blank = np.flatnonzero(np.isnan(marks).all(axis=1)) if has_gaps else np.empty(0, dtype=np.intp)
+    if len(blank) == len(marks):
+        raise ValueError("Every mark in X is missing.")
+    objects, object_labels = _encode("y", y, marks, blank)
+    raters, rater_labels = None, np.empty(0, dtype=object)
+    if rater is not None:
+        raters, rater_labels = _encode("rater", rater, marks, blank)
+    if len(blank):
+        warnings.warn(
+            f"{len(blank)} of {len(marks)} rows hold no mark and are left out.", stacklevel=3
+        )
+        marks = np.delete(marks, blank, axis=0)
+        has_gaps = bool(np.isnan(marks).any())
+    return Ratings(marks, has_gaps, objects, object_labels, raters, rater_labels)
+
+
+def _encode(name: str, ids: Any, marks: Floats, blank: Ints) -> tuple[Ints, NDArray[Any]]:
+    if not len(blank):
+        return encode_ids(name, ids, len(marks))
+    # A blank row needs no id. It borrows one, so that errors still give the caller's row numbers.
+    check_consistent_length(marks, ids)
+    rows = np.arange(len(marks))
+    rows[blank] = np.delete(rows, blank)[0]
+    values = pd.Series(ids) if isinstance(ids, list | tuple) else ids
+    codes, labels = encode_ids(name, np.asarray(values)[rows], len(marks))
+    return np.delete(codes, blank), labels
+
+
+def stack_ratings(marks: ArrayLike, *, return_rater: bool = False) -> tuple[NDArray[Any], ...]:
+    """Turn an array of objects by raters by criteria into one row for each rating.
+
+    Parameters
+    ----------
+    marks : array-like of shape (n_objects, n_raters, n_criteria)
+        NaN or a mask stands for a missing mark. A rater with no mark for an object gives no row.
+    return_rater : bool, default=False
+        Whether to return the rater of each row too.
+
+    Returns
+    -------
+    X : ndarray of shape (n_ratings, n_criteria)
+        The marks.
+    y : ndarray of shape (n_ratings,)
+        The position of each row's object along the first axis.
+    rater : ndarray of shape (n_ratings,)
+        The position of each row's rater along the second axis, if `return_rater` is true.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skpenal.evaluation import stack_ratings
+    >>> X, y = stack_ratings([[[7, 8], [6, 8]], [[np.nan, np.nan], [4, 5]]])
+    >>> X
+    array([[7., 8.],
+           [6., 8.],
+           [4., 5.]])
+    >>> y
+    array([0, 0, 1])
+    """
+    cube = np.ma.asarray(marks, dtype=np.float64).filled(np.nan)
+    if cube.ndim != 3:
+        raise ValueError(
+            f"marks must have three axes (objects, raters, criteria); got shape {cube.shape}."
+        )
+    objects, raters = np.nonzero(~np.isnan(cube).all(axis=2))
+    X = cube[objects, raters]
+    return (X, objects, raters) if return_rater else (X, objects)

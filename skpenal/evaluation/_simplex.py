@@ -1,0 +1,91 @@
+"""The weights: one quadratic programme, or the EM iteration that converges to it."""
+
+import warnings
+
+import daqp
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from skpenal._solver.arrays import Floats
+from skpenal.evaluation._region import Region
+
+
+class Programme:
+    """Minimise ``b' H b / 2 + linear' b`` over a region, for a positive definite H."""
+
+    def __init__(self, hessian: Floats, region: Region) -> None:
+        self.region = region
+        self.free = free = region.lower < region.upper
+        self.fixed = np.where(free, 0, region.lower)
+        self.pull = (hessian @ self.fixed)[free]
+        # The solver's tolerances are absolute, so it is given a matrix with a unit diagonal.
+        diagonal = hessian.diagonal()[free]
+        self.size = diagonal.min(initial=np.inf)
+        self.unit = np.sqrt(self.size / diagonal)
+        self.hessian = hessian[np.ix_(free, free)] * np.outer(self.unit, self.unit) / self.size
+        involved = region.rows[:, free].any(axis=1)
+        self.rows = np.ascontiguousarray(region.rows[np.ix_(involved, free)] * self.unit)
+        used = region.rows @ self.fixed
+        self.lower = np.r_[region.lower[free] / self.unit, (region.row_lower - used)[involved]]
+        self.upper = np.r_[region.upper[free] / self.unit, (region.row_upper - used)[involved]]
+
+    def solve(self, linear: Floats) -> Floats:
+        weights = self.fixed.copy()
+        if self.free.any():
+            gradient = (linear[self.free] + self.pull) * self.unit / self.size
+            solution, _, status, _ = daqp.solve(
+                self.hessian, gradient, self.rows, self.upper, self.lower, primal_tol=1e-10
+            )
+            if status < 0:
+                raise ValueError(
+                    f"The bounds and constraints are infeasible to rounding (DAQP status {status})."
+                    " Relax them, or put the criteria on like scales with standardize=True."
+                )
+            weights[self.free] = solution * self.unit
+        return np.clip(weights, self.region.lower, self.region.upper)
+
+
+def regularize(within: Floats, between: Floats) -> Floats:
+    """Add a ridge, too small to move a unique solution, under which copies share their weight."""
+    total = within.diagonal() + between.diagonal()
+    ridge = 1e-10 * np.abs(within.diagonal()) + 1e-13 * total
+    return within + np.diag(np.where(total > 0, ridge, 1e-13 * total.max()))
+
+
+def log_likelihood(weights: Floats, within: Floats, n_rows: int) -> float:
+    """Return the normal log-likelihood, maximised over the scores and the variance."""
+    return -n_rows / 2 * (np.log(2 * np.pi * (weights @ within @ weights) / n_rows) + 1)
+
+
+def solve_direct(within: Floats, region: Region) -> Floats:
+    """Return the weights that minimise ``b' within b``."""
+    return Programme(within, region).solve(np.zeros(len(within)))
+
+
+def solve_em(
+    within: Floats, between: Floats, region: Region, tol: float, max_iter: int
+) -> list[Floats]:
+    """Return the iterates of EM, from the allowed weights nearest to equal ones.
+
+    The E-step sets the scores s to the object means of X b. The M-step minimises
+    ``|D s - X b|^2``, in which X'X is ``within + between`` and X'D s is ``between @ b``.
+    """
+    total = within + between
+    step = Programme(total, region)
+    iterates = [solve_direct(np.eye(len(total)), region)]
+    previous = 0.0
+    for _ in range(max_iter):
+        weights = step.solve(-between @ iterates[-1])
+        change = weights - iterates[-1]
+        iterates.append(weights)
+        length = np.sqrt(change @ total @ change / (weights @ total @ weights))
+        # Steps shrink geometrically, so the distance left is about length / (1 - their ratio).
+        if length <= 1e-14 or length * previous <= tol * (previous - length):
+            return iterates
+        previous = length
+    warnings.warn(
+        f"EM did not converge in {max_iter} steps. Raise max_iter, or use solver='direct'.",
+        ConvergenceWarning,
+        stacklevel=4,
+    )
+    return iterates
