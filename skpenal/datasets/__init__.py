@@ -1,1 +1,3 @@
 """Simulators for the design that each method was made for."""
+
+from skpenal.datasets._panel import make_review_panel as make_review_panel
