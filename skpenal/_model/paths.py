@@ -1,0 +1,198 @@
+"""What `glm_path`, `cox_path` and the tuned estimators share: penalties, grids and results."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array
+
+from skpenal._model.inputs import check_number
+from skpenal._solver.arrays import Floats, Ints, Matrix
+from skpenal._solver.design import Design
+from skpenal._solver.driver import PathSolver
+from skpenal._solver.path import Path
+from skpenal._solver.penalty import Penalty
+from skpenal._solver.problem import Problem
+
+#: How X is converted. The design finds NaN in its own first pass.
+X_FORMAT: dict[str, Any] = {
+    "accept_sparse": ("csc", "csr"),
+    "dtype": (np.float64, np.float32),
+    "ensure_all_finite": False,
+}
+#: The share of the null deviance at which an automatic grid ends.
+SATURATION = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class PathResult:
+    """The solutions along a grid of penalties, on the scale of X.
+
+    Attributes
+    ----------
+    alphas : ndarray of shape (n_alphas,)
+        The grid, in the order it was given in; an automatic one descends.
+    coefs : ndarray of shape (n_alphas, n_features)
+        The coefficients at each alpha.
+    intercepts : ndarray of shape (n_alphas,)
+        The intercepts, which are 0 for a Cox model.
+    kkt : ndarray of shape (n_alphas,)
+        The largest violation of the optimality conditions, relative to the L1 threshold.
+    n_iter : ndarray of shape (n_alphas,)
+        The Newton steps taken.
+    """
+
+    alphas: Floats
+    coefs: Floats
+    intercepts: Floats
+    kkt: Floats
+    n_iter: Ints
+
+
+def as_result(problem: Problem, path: Path) -> PathResult:
+    """Convert a path to the scale of X."""
+    used, intercepts = problem.design.original(path.columns, path.coefs, path.intercepts)
+    coefs = np.zeros((len(path), problem.design.n_columns))
+    coefs[:, path.columns] = used
+    if problem.loss.intercept is None:
+        intercepts = np.zeros(len(path))
+    return PathResult(path.alphas, coefs, intercepts, path.kkt, path.n_iter)
+
+
+def check_matrix(X: Any) -> Matrix:
+    """Return X as a float matrix, without a copy where it already is one."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in X_FORMAT["dtype"]:
+        return X  # check_array would cost a tenth of a small path
+    return check_array(X, input_name="X", **X_FORMAT)
+
+
+def column_weights(name: str, values: ArrayLike | None, n_columns: int) -> Floats:
+    """Return a weight for each column, from 0 to infinity."""
+    if values is None:
+        return np.ones(n_columns)
+    weights = np.array(values, dtype=np.float64)
+    if weights.shape != (n_columns,):
+        raise ValueError(
+            f"{name} must hold one number for each of {n_columns} columns; got shape "
+            f"{weights.shape}."
+        )
+    if not (weights >= 0).all():
+        column = (weights >= 0).argmin()
+        raise ValueError(f"{name} must be at least 0, but column {column} has {weights[column]}.")
+    return weights
+
+
+def make_penalty(
+    design: Design,
+    factor: Floats,
+    l1_ratio: float,
+    *,
+    standardize: bool,
+    l1_weights: Floats | float = 1.0,
+    ridge: float | None = None,
+) -> Penalty:
+    """Express the package's objective on the standardised columns that the solver sees.
+
+    A column with a zero `factor` is unpenalised whatever its `l1_weights`. With `ridge`, the L2
+    term is ``ridge * factor * b^2 / 2`` at every alpha.
+    """
+    unit = 1.0 if standardize else 1 / design.scale
+    excluded = np.isinf(factor) | (np.isinf(l1_weights) & (factor > 0))
+    factor = np.where(excluded, 0.0, factor)
+    l1 = l1_ratio * factor * np.where(factor > 0, l1_weights, 0.0) * unit
+    l1[excluded] = np.inf
+    l2, none = factor * unit**2, np.zeros(len(factor))
+    if ridge is None:
+        return Penalty(l1, (1 - l1_ratio) * l2, none)
+    return Penalty(l1, none, ridge * l2)
+
+
+def check_alphas(alphas: Any) -> int | Floats:
+    """Return a count of alphas, or a grid as floats."""
+    if isinstance(alphas, Integral):
+        check_number("alphas", alphas, 1, integer=True)
+        return int(alphas)
+    grid = np.array(alphas, dtype=np.float64)
+    if grid.ndim != 1 or not grid.size or not (np.isfinite(grid) & (grid >= 0)).all():
+        raise ValueError(
+            f"alphas must be a count or a list of finite numbers of at least 0; got {alphas!r}."
+        )
+    return grid
+
+
+def automatic_grid(solver: PathSolver, count: int, min_ratio: float | None = None) -> Floats:
+    """Return `count` alphas, evenly spaced on a log scale from the first that selects nothing."""
+    design = solver.problem.design
+    if min_ratio is None:
+        min_ratio = 1e-2 if design.n_columns > np.count_nonzero(design.weights) else 1e-4
+    # With nothing to select, every alpha gives the same model.
+    return (solver.alpha_max() or 1.0) * min_ratio ** np.linspace(0, 1, count)
+
+
+def until_saturated(problem: Problem, blocks: Iterator[Path]) -> Iterator[Path]:
+    """Pass blocks on until a model with about as many columns as rows leaves almost no deviance."""
+    null = None
+    for block in blocks:
+        yield block
+        if 4 * len(block.columns) > np.count_nonzero(problem.design.weights):
+            null = null or problem.null_loss()
+            if problem.loss.value(problem.predict(block[-1:]))[0] < SATURATION * null:
+                return
+
+
+def warn_if_unconverged(path: Path, tol: float, max_iter: int) -> None:
+    """Warn if the KKT residual is above `tol` at any alpha."""
+    missed = ~(path.kkt <= tol)
+    if missed.any():
+        warnings.warn(
+            f"The solver did not reach tol={tol:g} within max_iter={max_iter} steps at "
+            f"{missed.sum()} of {len(path)} alphas, from alpha={path.alphas[missed][0]:.3g} "
+            f"(KKT residual up to {path.kkt.max():.2g}). Raise max_iter or alpha.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+
+
+def solve_path(
+    problem: Problem,
+    *,
+    alphas: int | ArrayLike,
+    alpha_min_ratio: float | None,
+    l1_ratio: float,
+    penalty_factor: ArrayLike | None,
+    l1_weights: ArrayLike | None,
+    standardize: bool,
+    tol: float,
+    max_iter: int,
+) -> PathResult:
+    """Check the arguments that the path functions share, and solve."""
+    check_number("l1_ratio", l1_ratio, 0, 1)
+    check_number("tol", tol, positive=True)
+    check_number("max_iter", max_iter, 1, integer=True)
+    if alpha_min_ratio is not None:
+        check_number("alpha_min_ratio", alpha_min_ratio, high=1, positive=True)
+    grid, n_columns = check_alphas(alphas), problem.design.n_columns
+    penalty = make_penalty(
+        problem.design,
+        column_weights("penalty_factor", penalty_factor, n_columns),
+        l1_ratio,
+        standardize=standardize,
+        l1_weights=column_weights("l1_weights", l1_weights, n_columns),
+    )
+    count = grid if isinstance(grid, int) else len(grid)
+    solver = PathSolver(problem, penalty, tol=tol, max_iter=max_iter, n_alphas=count)
+    if isinstance(grid, int):
+        blocks = solver.blocks(automatic_grid(solver, count, alpha_min_ratio))
+        path = Path.join(until_saturated(problem, blocks))
+    elif np.all(grid[1:] < grid[:-1]):
+        path = solver.solve(grid)
+    else:
+        distinct, place = np.unique(-grid, return_inverse=True)
+        path = solver.solve(-distinct)[place]
+    warn_if_unconverged(path, tol, max_iter)
+    return as_result(problem, path)

@@ -1,0 +1,91 @@
+"""Single passes over a dense matrix that NumPy would need several for.
+
+The input is always passed C-contiguous; `by_column` says that it is the transpose of X.
+"""
+
+import numpy as np
+
+from skpenal._solver.arrays import Floats, Ints
+from skpenal._solver.jit import kernel
+
+
+@kernel
+def shifted_moments(
+    values: Floats, by_column: bool, weights: Floats, shift: Floats, first: Floats, second: Floats
+) -> None:
+    """Add the weighted sums of ``x - shift`` and of its square to `first` and `second`."""
+    if by_column:
+        for j in range(values.shape[0]):
+            total, squares, origin = 0.0, 0.0, shift[j]
+            for i in range(values.shape[1]):
+                gap = values[j, i] - origin
+                total += weights[i] * gap
+                squares += weights[i] * gap * gap
+            first[j] += total
+            second[j] += squares
+    else:
+        for i in range(values.shape[0]):
+            weight = weights[i]
+            for j in range(values.shape[1]):
+                gap = values[i, j] - shift[j]
+                first[j] += weight * gap
+                second[j] += weight * gap * gap
+
+
+@kernel
+def standardize_into(
+    values: Floats,
+    by_column: bool,
+    columns: Ints,
+    center: Floats,
+    inverse_scale: Floats,
+    first_row: int,
+    row_scale: Floats,
+    out: Floats,
+) -> None:
+    """Write standardised `columns` to the rows of `out`, from `first_row` of X onwards."""
+    n_rows = len(row_scale)
+    if by_column:
+        for j in range(len(columns)):
+            source = values[columns[j], first_row:]
+            mean, factor = center[j], inverse_scale[j]
+            for i in range(n_rows):
+                out[j, i] = (source[i] - mean) * (factor * row_scale[i])
+    else:
+        # Tiles of rows keep the cache lines of X alive while their columns are visited.
+        for start in range(0, n_rows, 64):
+            tile = values[first_row + start :]
+            scales = row_scale[start : start + 64]
+            for j in range(len(columns)):
+                column, mean, factor = np.uintp(columns[j]), center[j], inverse_scale[j]
+                for i in range(len(scales)):
+                    out[j, np.uintp(start + i)] = (tile[i, column] - mean) * (factor * scales[i])
+
+
+@kernel
+def swap_rows(rows: Floats, first: Ints, second: Ints) -> None:
+    """Exchange pairs of rows in place."""
+    for pair in range(len(first)):
+        a, b = rows[first[pair]], rows[second[pair]]
+        for i in range(len(a)):
+            a[i], b[i] = b[i], a[i]
+
+
+@kernel
+def combine_exactly(rows: Floats, coef: Floats, out: Floats) -> None:
+    """Add ``coef @ rows`` to `out` in double precision, whatever the type of `rows`."""
+    for j in range(len(coef)):
+        factor = coef[j]
+        if factor != 0:
+            for i in range(len(out)):
+                out[i] += factor * rows[j, i]
+
+
+@kernel
+def correlate_exactly(rows: Floats, vector: Floats, out: Floats) -> None:
+    """Set `out` to ``rows @ vector`` in double precision, whatever the type of `rows`."""
+    for j in range(len(out)):
+        total = 0.0
+        for i in range(len(vector)):
+            total += rows[j, i] * vector[i]
+        out[j] = total

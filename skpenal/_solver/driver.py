@@ -1,0 +1,202 @@
+"""The path driver: blocks of alphas on a working set that the KKT conditions keep complete."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from skpenal._solver.arrays import Bools, Floats, Ints
+from skpenal._solver.newton import Block, Newton
+from skpenal._solver.path import Path
+from skpenal._solver.penalty import Penalty
+from skpenal._solver.problem import Problem
+from skpenal._solver.working_set import WorkingSet
+from skpenal._solver.workspace import GramWorkspace
+
+#: The share of the tolerance that the solver aims for. The rest is left to rounding.
+AIM = 0.75
+#: Steps after which single precision is taken to have stalled.
+PATIENCE = 40
+#: Alphas in a block, and the smallest ratio of its last alpha to its first.
+BLOCK_SIZE, BLOCK_SPAN = 16, 0.4
+FIRST = np.zeros(1, np.intp)
+
+
+class PathSolver:
+    """Follows the solutions of a problem down a grid of alphas.
+
+    It starts from the last point of `start`, or else from the fit of the unpenalised columns.
+    `n_alphas` is a hint for the choice of workspace. A problem has one live solver at a time.
+
+    `tol` bounds each column's KKT residual relative to its L1 threshold, or to alpha if it has
+    none. `max_iter` bounds the Newton steps at each alpha; a miss shows in `Path.kkt`.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        penalty: Penalty,
+        *,
+        tol: float,
+        max_iter: int,
+        n_alphas: int = 100,
+        start: Path | None = None,
+    ) -> None:
+        design, loss = problem.design, problem.centred_loss
+        self.problem, self.penalty, self.tol, self.max_iter = problem, penalty, tol, max_iter
+        self._n_alphas = n_alphas
+        self._unit = problem.unit or 1.0
+        n_columns = design.n_columns
+        weights = np.zeros((3, n_columns + (loss.intercept is not None)))
+        weights[:, :n_columns] = penalty.l1, penalty.l2, penalty.ridge
+        weights[0, :n_columns][design.constant] = np.inf
+        weights[1:, np.isinf(weights[0])] = 0
+        required = weights[0] == 0
+        if penalty.reweighted is not None:
+            required[penalty.reweighted] = True
+
+        self._start = start or self._fit_unpenalized(weights[:2, :n_columns].sum(axis=0) == 0)
+        coef = np.zeros(len(required))
+        coef[self._start.columns] = self._start.coefs[-1]
+        coef[n_columns:] = self._start.intercepts[-1] - problem.intercept_shift
+        self._set = WorkingSet(weights, required, coef)
+        single = tol >= 1e-6 and 1e-8 < self._unit < 1e8 and penalty.l1.any()
+        self._use(design.fast_dtype if single else np.float64)
+
+        space, points = self._newton.space, self._set
+        space.begin(points.coefs[0, : space.size].copy(), 1)
+        points.gradients[:, : space.size] = space.gradient(points.coefs[:, : space.size], FIRST)
+        points.gradients[:, space.size :] = points.check_outside(points.alphas, 0.0)[0]
+
+    def _fit_unpenalized(self, free: Bools) -> Path:
+        problem = self.problem
+        columns = np.flatnonzero(free)
+        intercept = problem.loss.intercept
+        settled = intercept is None or abs(problem.null_residual.sum()) < 1e-13 * self._unit
+        if (settled and not len(columns)) or np.all(free | problem.design.constant):
+            zero = np.zeros(1)
+            return Path(zero, columns[:0], np.zeros((1, 0)), zero + (intercept or 0), zero, FIRST)
+        small = PathSolver(
+            problem.restrict(columns),
+            self.penalty.restrict(columns),
+            tol=1e-7,
+            max_iter=self.max_iter,
+            n_alphas=1,
+        )
+        return small.solve(np.zeros(1)).within(columns)
+
+    def _use(self, dtype: DTypeLike) -> None:
+        """Move to a workspace of the given precision."""
+        self._set.space = None
+        self.__dict__.pop("_newton", None)  # the old copy of X goes before the new one comes
+        self._newton = Newton(self.problem.workspace(dtype, self._n_alphas))
+        self._set.attach(self._newton.space)
+
+    def alpha_max(self) -> float:
+        """Return the smallest alpha with no penalised coefficient; call it before solving.
+
+        Pure ridge has no such alpha, and gets that of a trace of L1 penalty.
+        """
+        problem, points = self.problem, self._set
+        l1, l2, _ = points.weights
+        weights = np.where(l1 > 0, l1, np.where(l2 > 0, 1e-3 * l2, np.inf))
+        entry = np.abs(points.gradients[0]) / weights
+        if not entry.max(initial=0) > 0:
+            return 0.0
+        # The grid must not depend on single-precision rounding.
+        leaders = np.flatnonzero(entry >= 0.999 * entry.max())[:16]
+        predictor = problem.predict(self._start) - problem.intercept_shift
+        predictor[:, problem.design.weights == 0] = 0
+        residual = problem.centred_loss.gradient(predictor)[0]
+        columns = problem.design.restrict(points.order[leaders]).to_dense()
+        return float(np.max(np.abs(columns @ residual) / weights[leaders]))
+
+    def solve(self, alphas: Floats) -> Path:
+        """Return the solutions at all of the descending `alphas`."""
+        return Path.join(self.blocks(alphas))
+
+    def blocks(self, alphas: Floats) -> Iterator[Path]:
+        """Yield the solutions at the descending `alphas`, a few at a time."""
+        done = reached = 0  # alphas between the two still have violators outside the working set
+        n_iter = np.zeros(len(alphas), np.intp)
+        while done < len(alphas):
+            stop = self._block_end(alphas, done, reached)
+            if not self._set.select(reached - done, alphas[stop - 1] if stop > reached else None):
+                stop = reached
+            with np.errstate(over="ignore", invalid="ignore"):  # the safeguard undoes wild steps
+                finished = self._solve_block(alphas, slice(done, stop), reached - done, n_iter)
+            done, reached = done + len(finished), stop
+            if len(finished):
+                yield finished
+
+    def _block_end(self, alphas: Floats, done: int, reached: int) -> int:
+        design, size = self.problem.design, BLOCK_SIZE
+        if isinstance(self._newton.space, GramWorkspace):
+            return min(reached + (50 if design.n_columns < 250 else size), len(alphas))
+        if design.n_rows > 100_000:  # each model's vectors then rival X in size
+            size = int(np.clip(design.n_columns // 8, 4, size))
+        ahead = alphas[reached : min(reached + size, done + size * 3 // 2)]
+        return reached + int(np.count_nonzero(ahead >= BLOCK_SPAN * ahead[:1]))
+
+    def _thresholds(self, alphas: Floats, rows: slice) -> tuple[Floats, Floats, Floats]:
+        """Return the L1 and L2 weights on the working set, and what `tol` is relative to."""
+        alpha = alphas[rows, None]
+        weights = self._set.weights[:, : self._set.size]
+        l1 = alpha * weights[0]
+        if self.penalty.factors is not None:
+            l1[:, np.argsort(self._set.order)[self.penalty.reweighted]] *= self.penalty.factors[
+                rows
+            ]
+        l1[~np.isfinite(l1)] = 1e12 * self._unit
+        plain = np.where(alpha > 0, np.minimum(alpha, 0.1 * self._unit), 1e-4 * self._unit)
+        return l1, alpha * weights[1] + weights[2], np.where(l1 > 0, l1, plain)
+
+    def _starts(self, alphas: Floats, n_pending: int) -> tuple[Floats, ...]:
+        """Return the fields of a `Block` that say where each model starts."""
+        points, size = self._set, self._set.size
+        source = np.minimum(np.arange(len(alphas)) - n_pending, -1)
+        origins, gradients = points.coefs[source, :size], points.gradients[source, :size]
+        centres, slopes, momentum = origins.copy(), gradients.copy(), np.zeros(len(alphas))
+        if self.penalty.factors is None:
+            gaps = alphas[:-1] - alphas[1:]
+            momentum[2:] = np.minimum(gaps[1:] / np.maximum(gaps[:-1], 1e-300), 2)
+            if len(points.alphas) > 1:
+                reach = points.reach(alphas[n_pending:])[:, None]
+                centres[n_pending:] += reach * (origins[-1] - points.coefs[-2, :size])
+                slopes[n_pending:] += reach * (gradients[-1] - points.gradients[-2, :size])
+        momentum[: max(n_pending, 1)] = np.nan
+        return origins, gradients, centres, slopes, momentum
+
+    def _solve_block(self, alphas: Floats, rows: slice, n_pending: int, n_iter: Ints) -> Path:
+        """Solve on the working set, add to `n_iter`, and return the models that are finished."""
+        points, single = self._set, self._newton.space.dtype == np.float32
+        l1, l2, reference = self._thresholds(alphas, rows)
+        anchor = points.coefs[-1, : points.size].copy()
+        noise, noise_outside = self._newton.space.begin(anchor, len(l1))
+        if not single:
+            reference = np.maximum(reference, (100 * noise + 1e-15 * self._unit) / self.tol)
+        elif noise > (1 - AIM) * self.tol * reference.min(initial=np.inf):
+            self._use(np.float64)
+            return self._solve_block(alphas, rows, n_pending, n_iter)
+
+        alphas, n_iter = alphas[rows], n_iter[rows]
+        block = Block(l1, l2, AIM * self.tol * reference, *self._starts(alphas, n_pending))
+        allowed = np.clip(self.max_iter - n_iter, 1, PATIENCE if single else None)
+        coefs, gradients, excess, steps = self._newton.solve(block, allowed)
+        n_iter += steps
+        outside, kkt, passed = points.check_outside(alphas, noise_outside)
+        kkt = np.maximum(kkt, AIM * self.tol * excess)
+        finished = (passed & (excess <= 1)) | (n_iter >= self.max_iter)
+        count = len(alphas) if finished.all() else int(finished.argmin())
+        points.remember(alphas, coefs, gradients, outside, len(alphas) - count)
+
+        order, coefs = points.order[: points.size], coefs[:count]
+        is_intercept = order == self.problem.design.n_columns
+        used = np.flatnonzero(coefs.any(axis=0) & ~is_intercept)
+        used = used[np.argsort(order[used])]
+        intercepts = coefs[:, is_intercept].sum(axis=1) + self.problem.intercept_shift
+        done = slice(count)
+        path = Path(alphas[done], order[used], coefs[:, used], intercepts, kkt[done], n_iter[done])
+        if single and (excess > 1).any():
+            self._use(np.float64)
+        return path

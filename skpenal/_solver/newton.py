@@ -1,0 +1,176 @@
+"""Proximal Newton steps for a block of models that share a working set and a Hessian."""
+
+import numpy as np
+
+from skpenal._solver.arrays import Floats, Ints
+from skpenal._solver.jit import kernel
+from skpenal._solver.models import Block, QuadraticModels
+from skpenal._solver.quadratic import violation
+from skpenal._solver.workspace import Workspace
+
+#: Accepted points that Anderson extrapolation combines.
+HISTORY = 5
+#: What `_review` decides for a model.
+DONE, STEP, RETRY = 0, 1, 2
+#: Steps after which a block that shares a Hessian is late, and after which it has stalled.
+PROMPT_STEPS, STALLED_STEPS = 3, 16
+
+
+@kernel
+def _extrapolate(
+    points: Floats,
+    gradients: Floats,
+    count: int,
+    l1: Floats,
+    l2: Floats,
+    centre: Floats,
+    slope: Floats,
+) -> None:
+    """Combine the accepted points (newest first) so that the residual on the face is least."""
+    size = len(centre)
+    basis = np.zeros((count, 3, size))  # changes in the residual, the point and the gradient
+    for j in range(size):
+        coef = points[0, j]
+        centre[j], slope[j] = coef, gradients[0, j]
+        if coef != 0 or l1[j] == 0:
+            basis[0, 0, j] = slope[j] + l2[j] * coef + (l1[j] if coef > 0 else -l1[j])
+        for h in range(1, count):
+            basis[h, 1, j] = points[h - 1, j] - points[h, j]
+            basis[h, 2, j] = gradients[h - 1, j] - gradients[h, j]
+            if coef != 0 or l1[j] == 0:
+                basis[h, 0, j] = basis[h, 2, j] + l2[j] * basis[h, 1, j]
+    for h in range(1, count):
+        before = 0.0
+        for j in range(size):
+            before += basis[h, 0, j] * basis[h, 0, j]
+        for earlier in range(1, h):
+            overlap = 0.0
+            for j in range(size):
+                overlap += basis[h, 0, j] * basis[earlier, 0, j]
+            for part in range(3):
+                for j in range(size):
+                    basis[h, part, j] -= overlap * basis[earlier, part, j]
+        length, overlap = 0.0, 0.0
+        for j in range(size):
+            length += basis[h, 0, j] * basis[h, 0, j]
+            overlap += basis[h, 0, j] * basis[0, 0, j]
+        if not length > 1e-4 * before:
+            break
+        for j in range(size):
+            centre[j] -= overlap / length * basis[h, 1, j]
+            slope[j] -= overlap / length * basis[h, 2, j]
+            for part in range(3):
+                basis[h, part, j] /= np.sqrt(length)
+
+
+@kernel
+def _review(
+    members: Ints,
+    new_gradients: Floats,
+    l1s: Floats,
+    l2s: Floats,
+    tolerances: Floats,
+    points: Floats,
+    gradients: Floats,
+    counts: Ints,
+    best: Floats,
+    excesses: Floats,
+    verdicts: Ints,
+    coefs: Floats,
+    centres: Floats,
+    slopes: Floats,
+) -> None:
+    """Accept or shorten each member's step, and set up its next quadratic model.
+
+    The loss itself is never evaluated. By convexity the objective changes by at least `before`
+    and at most `after`, the linearisations at the two ends of the step. A step is accepted if it
+    surely descends, or if it probably does and gives the best KKT residual so far.
+    """
+    for row in range(len(members)):
+        m = members[row]
+        before, after, excess = 0.0, 0.0, 0.0
+        for j in range(coefs.shape[1]):
+            old, new = points[m, 0, j], coefs[m, j]
+            penalty = l1s[m, j] * (abs(new) - abs(old))
+            before += penalty + (gradients[m, 0, j] + l2s[m, j] * old) * (new - old)
+            slope = new_gradients[row, j] + l2s[m, j] * new
+            after += penalty + slope * (new - old)
+            excess = max(excess, violation(slope, new, l1s[m, j]) / tolerances[m, j])
+        finite = np.isfinite(after)
+        promising = before + after < 0 and excess < 0.9 * best[m]
+        if finite and (excess <= 1 or after <= 0 or promising):
+            counts[m] = min(counts[m] + 1, HISTORY)
+            for j in range(coefs.shape[1]):
+                for h in range(counts[m] - 1, 0, -1):
+                    points[m, h, j] = points[m, h - 1, j]
+                    gradients[m, h, j] = gradients[m, h - 1, j]
+                points[m, 0, j], gradients[m, 0, j] = coefs[m, j], new_gradients[row, j]
+            best[m], excesses[m] = min(best[m], excess), excess
+            verdicts[m] = DONE if excess <= 1 else STEP
+        else:
+            counts[m] = 1
+            share = 0.0  # an extrapolated step need not lead downhill at all
+            if before < 0:
+                share = max(0.1, 0.9 * before / (before - after)) if finite else 0.1
+            for j in range(coefs.shape[1]):
+                coefs[m, j] = points[m, 0, j] + share * (coefs[m, j] - points[m, 0, j])
+            verdicts[m] = RETRY if before < 0 else STEP
+        if verdicts[m] == STEP:
+            _extrapolate(points[m], gradients[m], counts[m], l1s[m], l2s[m], centres[m], slopes[m])
+
+
+class Newton:
+    """Solves blocks on a workspace, renewing the Hessian once an old one has cost as much."""
+
+    def __init__(self, space: Workspace) -> None:
+        self.space = space
+        self._late_gradients = 0
+
+    def solve(self, block: Block, max_steps: Ints) -> tuple[Floats, Floats, Floats, Ints]:
+        """Return coefficients, gradients, KKT residuals over the tolerances, and step counts."""
+        space = self.space
+        n_models, size = block.l1.shape
+        points, gradients = np.empty((2, n_models, HISTORY, size))
+        points[:, 0], gradients[:, 0] = block.origins, block.origin_gradients
+        counts, steps = np.ones(n_models, np.intp), np.zeros(n_models, np.intp)
+        best, excesses = np.full((2, n_models), np.inf)
+        verdicts = np.full(n_models, STEP, np.intp)
+        coefs = block.origins.copy()
+
+        def review(members: Ints) -> None:
+            penalties = block.l1, block.l2, block.tolerances
+            history = points, gradients, counts, best, excesses, verdicts
+            new = space.gradient(coefs, members)
+            _review(members, new, *penalties, *history, coefs, block.centres, block.slopes)
+
+        members = stepping = np.arange(n_models)
+        momentum, own_start = block.momentum, np.full(n_models, np.nan)
+        renew = self._late_gradients > space.hessian_price
+        models = self._models(block, block.centres[n_models // 2] if renew else None, False)
+        first_limit = max_steps.min()
+        for step in range(1, max_steps.max() + 1):
+            models.minimize(stepping, momentum, coefs)
+            momentum = own_start
+            review(members)
+            steps[members] = step
+            if step >= first_limit:
+                spent = np.flatnonzero((verdicts != DONE) & (max_steps <= step))
+                if len(spent):  # they end at their last accepted points
+                    coefs[spent] = points[spent, 0]
+                    review(spent)
+                    verdicts[spent] = DONE
+            members = verdicts.nonzero()[0]
+            if not len(members):
+                break
+            stepping = (verdicts == STEP).nonzero()[0]
+            if step >= PROMPT_STEPS:
+                self._late_gradients += len(members) + 3
+            if self._late_gradients > 2 * space.hessian_price + 16 or step % 8 == 0:
+                middle = points[members[len(members) // 2], 0]
+                models = self._models(block, middle, step >= STALLED_STEPS)
+        return points[:, 0], gradients[:, 0], excesses, steps
+
+    def _models(self, block: Block, coef: Floats | None, stalled: bool) -> QuadraticModels:
+        if coef is not None:
+            self._late_gradients = 0
+        return QuadraticModels(self.space.metric(coef, stalled), block, exact=self.space.quadratic)

@@ -1,0 +1,77 @@
+"""A design and a loss, with the working copies of X that paths on them share."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from skpenal._solver.arrays import Floats, Ints
+from skpenal._solver.design import Design
+from skpenal._solver.loss import LeastSquares, Loss
+from skpenal._solver.path import Path
+from skpenal._solver.workspace import ColumnWorkspace, GramWorkspace, Workspace
+
+
+class Problem:
+    """What stays fixed while penalties vary. One thread at a time may solve it."""
+
+    def __init__(self, design: Design, loss: Loss) -> None:
+        self.design, self.loss = design, loss
+        # A response with a large mean would use up the digits that the residuals need.
+        self.intercept_shift = 0.0
+        self.centred_loss = loss
+        if isinstance(loss, LeastSquares) and loss.intercept is not None:
+            self.intercept_shift = loss.intercept
+            self.centred_loss = LeastSquares(loss.target - loss.intercept, loss.weights)
+        self._moments: tuple[Floats, Floats] | None = None
+        self._space: Workspace | None = None
+
+        start = np.full((1, design.n_rows), self.centred_loss.intercept or 0.0)
+        self.null_residual = self.centred_loss.gradient(start)[0]
+        used = design.weights > 0
+        #: The root mean square residual of the null model, which bounds every gradient there.
+        self.unit = float(np.sqrt(np.sum(self.null_residual[used] ** 2 / design.weights[used])))
+
+    def restrict(self, columns: Ints) -> Self:
+        """Return the problem on some columns."""
+        problem = type(self)(self.design.restrict(columns), self.loss)
+        if self._moments is not None:
+            gram, products = self._moments
+            kept = np.append(columns, np.arange(self.design.n_columns, len(products)))
+            problem._moments = gram[np.ix_(kept, kept)], products[kept]
+        return problem
+
+    def predict(self, path: Path) -> Floats:
+        """Return the linear predictors of a path, without any offset, on all rows."""
+        if not len(path.columns):
+            return np.repeat(path.intercepts[:, None], self.design.n_rows, axis=1)
+        predictors = self.design.restrict(path.columns).predict(path.coefs)
+        predictors += path.intercepts[:, None]
+        return predictors
+
+    def null_loss(self) -> float:
+        """Return the loss of the model with no columns."""
+        start = np.full((1, self.design.n_rows), self.loss.intercept or 0.0)
+        return float(self.loss.value(start)[0])
+
+    def release(self) -> None:
+        """Free the working copy of X."""
+        self._space = None
+
+    def workspace(self, dtype: DTypeLike, n_alphas: int) -> Workspace:
+        """Return a workspace in the given precision, reusing the last one if it fits."""
+        if self._space is None or self._space.dtype != dtype:
+            self._space = None  # so that two copies never coexist
+            design, loss = self.design, self.centred_loss
+            if (
+                self._moments is None
+                and isinstance(loss, LeastSquares)
+                and design.favours_gram
+                and design.n_columns <= min(design.n_rows, 100 + 12 * min(n_alphas, 100))
+            ):
+                self._moments = GramWorkspace.moments(design, loss)
+            if self._moments is None:
+                self._space = ColumnWorkspace(design, loss, dtype)
+            else:
+                self._space = GramWorkspace(*self._moments, dtype)
+        return self._space

@@ -1,0 +1,274 @@
+"""Minimise a quadratic model plus an L1 penalty: sweeps admit, conjugate gradients solve.
+
+The Hessian H is read through `_add` and `_read`, in one of three forms. With `row_weights` None,
+`matrix` is H itself and the running state is H times the step. Otherwise H is X' D X, the rows of
+`matrix` are the columns of X (or `matrix[0]`, `pointers` and `indices` hold them compressed), and
+the state is D X times the step. Numba drops the branches that a None rules out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from skpenal._solver.arrays import Floats, Ints
+from skpenal._solver.jit import kernel
+
+
+class Metric(NamedTuple):
+    """A Hessian in the form that `minimize_models` reads. `damping` is added to its diagonal."""
+
+    matrix: Floats
+    pointers: Ints | None
+    indices: Ints | None
+    row_weights: Floats | None
+    diagonal: Floats
+    damping: float
+
+
+@kernel
+def violation(gradient: float, coef: float, l1: float) -> float:
+    """Return the distance of one coefficient from its optimality condition."""
+    if coef == 0:
+        return max(abs(gradient) - l1, 0.0)
+    return abs(gradient + (l1 if coef > 0 else -l1))
+
+
+@kernel
+def _add(
+    matrix: Floats,
+    pointers: Ints | None,
+    indices: Ints | None,
+    row_weights: Floats | None,
+    j: int,
+    step: float,
+    state: Floats,
+) -> None:
+    factor = matrix.dtype.type(step)
+    if row_weights is None:
+        for i in range(len(state)):
+            state[i] += factor * matrix[j, i]
+    elif pointers is None or indices is None:
+        for i in range(len(state)):
+            state[i] += factor * matrix[j, i] * row_weights[i]
+    else:
+        for entry in range(pointers[j], pointers[j + 1]):
+            state[indices[entry]] += factor * matrix[0, entry] * row_weights[indices[entry]]
+
+
+@kernel
+def _read(
+    matrix: Floats,
+    pointers: Ints | None,
+    indices: Ints | None,
+    row_weights: Floats | None,
+    j: int,
+    state: Floats,
+) -> float:
+    if row_weights is None:
+        return float(state[j])
+    total = matrix.dtype.type(0)
+    if pointers is None or indices is None:
+        for i in range(len(state)):
+            total += matrix[j, i] * state[i]
+    else:
+        for entry in range(pointers[j], pointers[j + 1]):
+            total += matrix[0, entry] * state[indices[entry]]
+    return float(total)
+
+
+@kernel
+def _add_all(
+    matrix: Floats,
+    pointers: Ints | None,
+    indices: Ints | None,
+    row_weights: Floats | None,
+    steps: Floats,
+    scratch: Ints,
+    state: Floats,
+) -> None:
+    """Set `state` to that of the step `steps`."""
+    for i in range(len(state)):
+        state[i] = 0
+    count = 0
+    for j in range(len(steps)):
+        scratch[count] = j
+        count += steps[j] != 0
+    if row_weights is None:
+        cast = matrix.dtype.type
+        while count >= 4:  # four rows for each trip through the state
+            count -= 4
+            a, b, c, d = scratch[count], scratch[count + 1], scratch[count + 2], scratch[count + 3]
+            fa, fb, fc, fd = cast(steps[a]), cast(steps[b]), cast(steps[c]), cast(steps[d])
+            for i in range(len(state)):
+                state[i] += (
+                    fa * matrix[a, i] + fb * matrix[b, i] + fc * matrix[c, i] + fd * matrix[d, i]
+                )
+    for k in range(count):
+        _add(matrix, pointers, indices, row_weights, scratch[k], steps[scratch[k]], state)
+
+
+@kernel
+def _descend_face(
+    matrix: Floats,
+    pointers: Ints | None,
+    indices: Ints | None,
+    row_weights: Floats | None,
+    diagonal: Floats,
+    linear: Floats,
+    ridge: Floats,
+    l1: Floats,
+    precision: Floats,
+    level: float,
+    max_passes: int,
+    coef: Floats,
+    state: Floats,
+) -> int:
+    """Run conjugate gradients on the non-zero coefficients, dropping those that reach zero."""
+    size = len(coef)
+    scratch = np.empty(size, np.uintp)
+    work = np.zeros((6, size))
+    residual, direction, image, clamp, inverse = work[0], work[1], work[2], work[3], work[4]
+    changes = np.zeros((2, len(state)), state.dtype)
+    change, clamp_change = changes[0], changes[1]
+    for j in range(size):
+        if coef[j] != 0 or l1[j] == 0:  # `inverse` is 0 off the face
+            inverse[j] = 1 / (diagonal[j] + ridge[j])
+            slope = _read(matrix, pointers, indices, row_weights, j, state) + linear[j]
+            residual[j] = -slope - ridge[j] * coef[j] - (l1[j] if coef[j] > 0 else -l1[j])
+    curvature = 1.0
+    for passes in range(max_passes):
+        unsolved, overlap = 0, 0.0
+        for j in range(size):
+            overlap += residual[j] * inverse[j] * image[j]
+            unsolved += (abs(residual[j]) * precision[j] > level) & (inverse[j] != 0)
+        if unsolved == 0:
+            return passes
+        overlap /= curvature
+        for j in range(size):
+            direction[j] = residual[j] * inverse[j] - overlap * direction[j]
+        _add_all(matrix, pointers, indices, row_weights, direction, scratch, change)
+        curvature, descent = 0.0, 0.0
+        for j in range(size):
+            if row_weights is None or inverse[j] != 0:
+                image[j] = _read(matrix, pointers, indices, row_weights, j, change)
+            image[j] += ridge[j] * direction[j]
+            curvature += direction[j] * image[j]
+            descent += direction[j] * residual[j]
+        if not (curvature > 0 and descent > 0):
+            return passes + 1
+
+        step, crossings = descent / curvature, 0
+        for j in range(size):
+            crossings += (l1[j] > 0) & (coef[j] * (coef[j] + step * direction[j]) < 0)
+        if crossings:
+            first = step
+            for j in range(size):
+                if l1[j] > 0 and direction[j] * coef[j] < 0:
+                    first = min(first, -coef[j] / direction[j])
+            while True:  # go past the first zero and clamp, if the model falls further that way
+                for j in range(size):
+                    clamp[j] = 0.0
+                    if l1[j] > 0 and direction[j] * coef[j] < 0 and step >= -coef[j] / direction[j]:
+                        clamp[j] = -coef[j] - step * direction[j] or 1e-300
+                _add_all(matrix, pointers, indices, row_weights, clamp, scratch, clamp_change)
+                gain = (step - first) * (descent - (step + first) * curvature / 2)
+                for j in range(size):
+                    if inverse[j] != 0:
+                        work[5, j] = _read(matrix, pointers, indices, row_weights, j, clamp_change)
+                        bend = work[5, j] + ridge[j] * clamp[j]
+                        gain += clamp[j] * (residual[j] - step * image[j] - bend / 2)
+                if step <= first or gain > 0:
+                    break
+                step = max(step / 3, first)
+            for j in range(size):
+                residual[j] -= work[5, j]
+                if clamp[j] != 0:
+                    coef[j] = direction[j] = inverse[j] = 0.0
+            for i in range(len(state)):
+                state[i] += clamp_change[i]
+        for j in range(size):
+            coef[j] += step * direction[j]
+            residual[j] -= step * image[j]
+        for i in range(len(state)):
+            state[i] += step * change[i]
+    return max_passes
+
+
+@kernel
+def minimize_models(
+    matrix: Floats,
+    pointers: Ints | None,
+    indices: Ints | None,
+    row_weights: Floats | None,
+    diagonal: Floats,
+    damping: float,
+    members: Ints,
+    centres: Floats,
+    slopes: Floats,
+    l1s: Floats,
+    l2s: Floats,
+    tolerances: Floats,
+    forcing: float,
+    max_passes: int,
+    momentum: Floats,
+    coefs: Floats,
+) -> None:
+    """Improve the rows `members` of `coefs` in place, each for its own model.
+
+    The model is ``slope (b - centre) + (b - centre)' H (b - centre) / 2 + l1 |b| + l2 b^2 / 2``.
+    A row is done when its violations are within its tolerances, or `forcing` times what they
+    were. A row whose `momentum` is not NaN starts from the two rows before it, extrapolated.
+    """
+    size = coefs.shape[1]
+    state = np.zeros(size if row_weights is None else len(row_weights), matrix.dtype)
+    scratch = np.empty(size, np.uintp)
+    work = np.zeros((4, size))
+    linear, ridge, precision, start = work[0], work[1], work[2], work[3]
+    for m in members:
+        coef, l1 = coefs[m], l1s[m]
+        for j in range(size):
+            if not np.isnan(momentum[m]):
+                last = coefs[m - 1, j]
+                guess = last + momentum[m] * (last - coefs[max(m - 2, 0), j])
+                coef[j] = guess if guess * last > 0 else 0.0
+            start[j] = coef[j] - centres[m, j]
+            linear[j] = slopes[m, j] - damping * centres[m, j]
+            ridge[j] = l2s[m, j] + damping
+            precision[j] = 1 / tolerances[m, j]
+        _add_all(matrix, pointers, indices, row_weights, start, scratch, state)
+
+        level, passes = np.inf, 0  # the first sweep only measures
+        while passes < max_passes:
+            worst, new_signs = 0.0, False
+            for j in range(size):
+                slope = _read(matrix, pointers, indices, row_weights, j, state) + linear[j]
+                slope += ridge[j] * coef[j]
+                excess = violation(slope, coef[j], l1[j]) * precision[j]
+                worst = max(worst, excess)
+                if excess > level and coef[j] == 0:
+                    coef[j] = -(slope - (l1[j] if slope > 0 else -l1[j])) / (diagonal[j] + ridge[j])
+                    _add(matrix, pointers, indices, row_weights, j, coef[j], state)
+                    new_signs = True
+            passes += 1
+            if passes == 1:
+                level = max(0.5, forcing * worst)
+            elif worst > level:
+                # Signs that are still changing are not worth an exact solve.
+                goal = max(0.8 * level, 0.1 * worst if new_signs else 0.0)
+                passes += _descend_face(
+                    matrix,
+                    pointers,
+                    indices,
+                    row_weights,
+                    diagonal,
+                    linear,
+                    ridge,
+                    l1,
+                    precision,
+                    goal,
+                    max_passes - passes,
+                    coef,
+                    state,
+                )
+            if not worst > level:
+                break

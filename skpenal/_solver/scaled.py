@@ -1,0 +1,119 @@
+"""The scaled Lasso (Sun and Zhang 2012) of many targets on one design."""
+
+import numpy as np
+from scipy import sparse
+
+from skpenal._solver.arrays import Floats, Ints, Matrix
+from skpenal._solver.design import BLOCK_VALUES, Design
+from skpenal._solver.quadratic import minimize_models
+
+#: The smallest noise level, as a share of the target's standard deviation.
+MIN_NOISE = 1e-3
+
+
+class ScaledLasso:
+    """Regresses targets on the standardised columns at the penalty ``level * sigma``.
+
+    Sigma is the root mean square residual of the fit itself. `tol` bounds the KKT residual
+    relative to the penalty. The object holds one copy of the design, and threads may share it.
+    """
+
+    def __init__(self, design: Design, level: float, *, tol: float = 0.01) -> None:
+        self.design, self.level, self.tol = design, level, tol
+        self._columns = design.store(design.fast_dtype, intercept=False)
+        self._weights = design.weights.astype(self._columns.dtype)
+        self._means = (design.mean - design.center) * design.inverse_scale
+
+    def fit(self, targets: Floats, exclude: Ints | None = None) -> tuple[Matrix, Floats]:
+        """Return sparse coefficients and sigma for each row of `targets`.
+
+        `exclude` gives, for each target, a column that it may not use.
+        """
+        step = max(4 * BLOCK_VALUES // max(self.design.n_columns, self.design.n_rows), 1)
+        parts = [
+            self._fit_block(
+                targets[k : k + step], None if exclude is None else exclude[k : k + step]
+            )
+            for k in range(0, len(targets), step)
+        ]
+        coefs, sigmas = zip(*parts, strict=True)
+        return sparse.vstack(coefs, format="csr"), np.concatenate(sigmas)
+
+    def _fit_block(self, targets: Floats, exclude: Ints | None) -> tuple[Matrix, Floats]:
+        n_targets, n_columns = len(targets), self.design.n_columns
+        targets = targets - (targets @ self.design.weights)[:, None]
+        spread = np.sqrt(np.square(targets) @ self.design.weights)
+        targets = (targets / np.where(spread > 0, spread, 1)[:, None]).astype(self._columns.dtype)
+        residuals, sigma = targets.copy(), np.ones(n_targets)
+        # Each target's working set, padded with -1, and its coefficients.
+        chosen, coefs = np.full((n_targets, 0), -1), np.zeros((n_targets, 0))
+        active = np.arange(n_targets)
+        for _ in range(100):
+            strength = np.abs(self._columns.correlate_rest(residuals[active] * self._weights))
+            if exclude is not None:
+                strength[np.arange(len(active)), exclude[active]] = 0
+            row, place = np.nonzero(coefs[active])
+            strength[row, chosen[active][row, place]] = 0
+            threshold = self.level * sigma[active]
+            unfinished = np.flatnonzero(strength.max(axis=1) > (1 + self.tol) * threshold)
+            if not len(unfinished):
+                break
+            active = active[unfinished]
+            room = min(max(24, int(np.count_nonzero(coefs[active], axis=1).max())), n_columns)
+            newcomers = np.full((n_targets, room), -1)
+            for target, k in zip(active, unfinished, strict=True):
+                near = np.flatnonzero(strength[k] > 0.75 * threshold[k])
+                if len(near) > room:
+                    near = near[np.argpartition(strength[k, near], -room)[-room:]]
+                newcomers[target, : len(near)] = near
+            chosen = np.hstack([np.where(coefs != 0, chosen, -1), newcomers])
+            coefs = np.hstack([coefs, np.zeros(newcomers.shape)])
+            order = np.argsort(chosen < 0, axis=1, kind="stable")[:, : (chosen >= 0).sum(1).max()]
+            chosen, coefs = (np.take_along_axis(array, order, 1) for array in (chosen, coefs))
+
+            step = max(BLOCK_VALUES // (chosen.shape[1] * self.design.n_rows), 1)
+            for part in np.split(active, np.arange(step, len(active), step)):
+                width = (chosen[part] >= 0).sum(axis=1).max()
+                coefs[part, :width], sigma[part], residuals[part] = self._solve(
+                    targets[part], chosen[part, :width], coefs[part, :width], sigma[part]
+                )
+        row, place = np.nonzero(coefs)
+        entries = coefs[row, place] * spread[row], (row, chosen[row, place])
+        return sparse.csr_array(entries, shape=(n_targets, n_columns)), sigma * spread
+
+    def _solve(
+        self, targets: Floats, chosen: Ints, coefs: Floats, sigma: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """Solve each target on its own working set; return coefficients, sigma and residuals."""
+        columns = self._columns.take(chosen.ravel()).reshape(*chosen.shape, -1)
+        if self._means.any():
+            columns -= self._means[chosen][:, :, None]
+        columns[chosen < 0] = 0
+        weighted = columns * self._weights
+        grams = (weighted @ columns.transpose(0, 2, 1)).astype(np.float64)
+        slopes = -(weighted @ targets[:, :, None])[:, :, 0].astype(np.float64)
+        diagonals = np.einsum("tjj->tj", grams).copy()
+        coefs, zeros = np.ascontiguousarray(coefs), np.zeros(coefs.shape)
+        rows, own_start = np.arange(len(coefs))[:, None], np.full(len(coefs), np.nan)
+        active = np.arange(len(coefs))
+        variance, previous = sigma**2, np.full((2, len(coefs)), np.nan)
+        for _ in range(50):
+            l1 = zeros + self.level * np.sqrt(variance)[:, None]
+            models = zeros, slopes, l1, zeros, l1 * self.tol / 10, 0.0, 1000, own_start, coefs
+            for t in active:
+                minimize_models(grams[t], None, None, None, diagonals[t], 1e-7, rows[t], *models)
+            fitted = np.einsum("tj,tj->t", coefs, (grams @ coefs[:, :, None])[:, :, 0] + 2 * slopes)
+            squares = np.maximum(1 + fitted, MIN_NOISE**2)
+            unsettled = np.abs(squares - variance) > self.tol / 10 * variance
+            active = np.flatnonzero(unsettled)
+            if not len(active):
+                break
+            # While the signs hold, the residual variance is linear in the assumed one.
+            with np.errstate(divide="ignore", invalid="ignore"):
+                rate = np.nan_to_num((squares - previous[1]) / (variance - previous[0]))
+            rate = np.clip(rate, 0, 0.9)
+            previous = np.array([variance, squares])
+            update = np.maximum((squares - rate * variance) / (1 - rate), squares / 10)
+            variance = np.where(unsettled, np.maximum(update, MIN_NOISE**2), variance)
+        residuals = targets - (coefs[:, None, :].astype(columns.dtype) @ columns)[:, 0]
+        return coefs, np.sqrt(variance), residuals

@@ -1,0 +1,170 @@
+"""The loss as a function of the coefficients in a working set."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from skpenal._solver.arrays import Floats, Ints
+from skpenal._solver.design import BLOCK_VALUES, Design
+from skpenal._solver.loss import Curvature, LeastSquares, Loss
+from skpenal._solver.quadratic import Metric
+
+#: The largest working set whose Hessian is formed.
+MAX_HESSIAN_COLUMNS = 4000
+
+
+class Workspace(ABC):
+    """Gradients and a Hessian for the columns ``order[:size]``. Vectors follow that order."""
+
+    order: Ints
+    size: int
+    dtype: np.dtype
+    #: Whether the Hessian is exact everywhere.
+    quadratic: bool
+    #: How many gradients cost as much as a new Hessian.
+    hessian_price: float
+
+    @abstractmethod
+    def begin(self, coef: Floats, n_models: int) -> tuple[float, float]:
+        """Prepare for a block of models near `coef`.
+
+        Returns the rounding errors to expect in gradients inside and outside the working set.
+        """
+
+    @abstractmethod
+    def gradient(self, coefs: Floats, members: Ints) -> Floats:
+        """Return the gradients on the working set of the rows `members` of `coefs`."""
+
+    @abstractmethod
+    def metric(self, coef: Floats | None, stalled: bool) -> Metric:
+        """Return the Hessian, made anew at `coef` if given, and exact from now if `stalled`."""
+
+
+class ColumnWorkspace(Workspace):
+    """Works on a standardised copy of X, in single precision where the tolerance allows.
+
+    In single precision each block has an anchor that is evaluated in double precision. Only
+    differences from it pass through float32 products, so their errors shrink with alpha.
+    """
+
+    hessian_price = 0.0
+
+    def __init__(self, design: Design, loss: Loss, dtype: DTypeLike) -> None:
+        self._columns = design.store(dtype, loss.intercept is not None)
+        self._loss = loss
+        self.order, self.size, self.dtype = self._columns.order, 0, self._columns.dtype
+        self.quadratic = loss.quadratic
+        self._curvature: Curvature | None = None
+        self._hessian = np.zeros((0, 0), self.dtype)
+        self._built = 0
+        self._needs_exact = False
+
+    def arrange(self, first: Ints, second: Ints, size: int) -> None:
+        """Exchange the columns at pairs of positions, and set the size of the working set."""
+        self._columns.arrange(first, second, size)
+        self.size = size
+        if len(first) and first[0] < self._built:
+            if second.max() < self._built:
+                self._hessian[first] = self._hessian[second]
+                self._hessian[:, first] = self._hessian[:, second]
+            else:
+                self._built = int(first[0])
+        self._built = min(self._built, size)
+
+    def begin(self, coef: Floats, n_models: int) -> tuple[float, float]:
+        predictor = self._columns.combine(coef)
+        residual = self._loss.gradient(predictor[None].copy())[0]
+        if self._curvature is None:
+            self._curvature = self._loss.curvature(predictor)
+        self._anchor = coef
+        self._anchor_predictor = predictor.astype(self.dtype, copy=False)
+        self._anchor_gradient = self._columns.correlate(residual)
+        self._anchor_residual = self._loss.gradient(predictor[None].astype(self.dtype))[0]
+        if self.size < len(self.order):
+            self._residuals = np.empty((n_models, len(predictor)), self.dtype)
+
+        # Independent errors in each row, and a shared one in columns with few distinct values.
+        curvature = self._curvature.diagonal
+        sizes = np.abs(residual) + curvature * (np.abs(predictor) + (not self.quadratic))
+        shared = curvature.sum() * np.abs(coef).max(initial=0)
+        eps = float(np.finfo(self.dtype).eps)
+        return eps * (np.sqrt(sizes @ sizes) + shared / 8), 4 * eps * sizes.sum()
+
+    def _predictors(self, coefs: Floats) -> Floats:
+        predictors = self._columns.combine(coefs - self._anchor)
+        predictors += self._anchor_predictor
+        return predictors
+
+    def gradient(self, coefs: Floats, members: Ints) -> Floats:
+        residuals = self._loss.gradient(self._predictors(coefs[members]))
+        if self.size < len(self.order):
+            self._residuals[members] = residuals
+        residuals -= self._anchor_residual
+        return np.add(self._columns.correlate(residuals), self._anchor_gradient, order="C")
+
+    def gradient_outside(self) -> Floats:
+        """Return each model's gradient on the other columns, at its last evaluation."""
+        return self._columns.correlate_rest(self._residuals)
+
+    def metric(self, coef: Floats | None, stalled: bool) -> Metric:
+        if coef is not None and not self.quadratic:
+            predictor = self._columns.combine(coef - self._anchor) + self._anchor_predictor
+            self._curvature, self._built = self._loss.curvature(predictor), 0
+        assert self._curvature is not None
+        weights = self._curvature.diagonal
+        damping = 4 * float(np.finfo(self.dtype).eps) * max(float(weights.sum()), 1e-100)
+        # Without a formed Hessian the kernel sees only the diagonal of the curvature.
+        self._needs_exact |= stalled and self._curvature.product is not None
+        formed = self._needs_exact or self._columns.favours_hessian()
+        self.hessian_price = self.size / 16
+        if not formed or self.size > MAX_HESSIAN_COLUMNS:
+            self.hessian_price = 0
+            diagonal = self._columns.weighted_squares(weights)
+            return Metric(*self._columns.operands(), weights.astype(self.dtype), diagonal, damping)
+
+        if len(self._hessian) < self.size:
+            capacity = min(len(self.order), self.size * 3 // 2 + 64)
+            grown = np.zeros((capacity, capacity), self.dtype)
+            grown[: self._built, : self._built] = self._hessian[: self._built, : self._built]
+            self._hessian = grown
+        step = int(np.clip(8 * BLOCK_VALUES // len(weights), 8, 128))
+        for start in range(self._built, self.size, step):
+            stop = min(start + step, self.size)
+            rows = self._columns.hessian_rows(self._curvature, start, stop)
+            self._hessian[start:stop, :stop] = rows
+            self._hessian[:start, start:stop] = rows[:, :start].T
+        self._built = self.size
+        diagonal = np.maximum(self._hessian.diagonal()[: self.size], 0, dtype=np.float64)
+        return Metric(self._hessian, None, None, None, diagonal, damping)
+
+
+class GramWorkspace(Workspace):
+    """Least squares with more rows than columns, where X is needed only for one Gram matrix."""
+
+    quadratic = True
+    hessian_price = np.inf
+
+    def __init__(self, gram: Floats, products: Floats, dtype: DTypeLike) -> None:
+        self._gram, self._products = gram, products
+        hessian = gram.astype(dtype, copy=False)
+        self.size = len(products)
+        self.order, self.dtype = np.arange(self.size), hessian.dtype
+        damping = 4 * float(np.spacing(hessian.dtype.type(1)))
+        self._metric = Metric(hessian, None, None, None, gram.diagonal().copy(), damping)
+
+    @staticmethod
+    def moments(design: Design, loss: LeastSquares) -> tuple[Floats, Floats]:
+        """Return the Gram matrix, with the intercept last, and its products with the target."""
+        gram = design.cross_products(loss.target)
+        size = design.n_columns + (loss.intercept is not None)
+        return np.ascontiguousarray(gram[:size, :size]), gram[-1, :size].copy()
+
+    def begin(self, coef: Floats, n_models: int) -> tuple[float, float]:
+        return float(np.finfo(float).eps * np.abs(coef).sum()), 0.0
+
+    def gradient(self, coefs: Floats, members: Ints) -> Floats:
+        return coefs[members] @ self._gram - self._products
+
+    def metric(self, coef: Floats | None, stalled: bool) -> Metric:
+        return self._metric

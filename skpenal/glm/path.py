@@ -1,0 +1,95 @@
+"""The elastic net path of a generalised linear model."""
+
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from skpenal._model.inputs import check_option, row_numbers
+from skpenal._model.paths import PathResult, check_matrix, solve_path
+from skpenal._model.weights import check_sample_weight
+from skpenal._solver.design import make_design
+from skpenal._solver.problem import Problem
+from skpenal.glm.families import FAMILIES, check_response
+
+
+def glm_path(
+    X: Any,
+    y: ArrayLike,
+    *,
+    family: str = "gaussian",
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    alphas: int | ArrayLike = 100,
+    alpha_min_ratio: float | None = None,
+    l1_ratio: float = 1.0,
+    penalty_factor: ArrayLike | None = None,
+    l1_weights: ArrayLike | None = None,
+    standardize: bool = True,
+    tol: float = 1e-4,
+    max_iter: int = 500,
+) -> PathResult:
+    """Fit an elastic net generalised linear model along a grid of penalties.
+
+    Parameters
+    ----------
+    X : array-like, DataFrame or sparse matrix of shape (n_samples, n_features)
+        The predictors.
+    y : array-like of shape (n_samples,)
+        The response. For the binomial family it holds 0 and 1, or proportions.
+    family : {"gaussian", "binomial", "poisson", "gamma"}, default="gaussian"
+        The distribution. The links are identity, logit, log and log.
+    sample_weight : array-like of shape (n_samples,), optional
+        Relative weights of the rows.
+    offset : array-like of shape (n_samples,), optional
+        A known part of the linear predictor.
+    alphas : int or array-like, default=100
+        A grid, which is returned whole and in its order, or the length of an automatic one. That
+        runs down from the smallest alpha that selects nothing, and ends early if the model
+        saturates.
+    alpha_min_ratio : float, optional
+        The last automatic alpha over the first: 1e-4, or 1e-2 with more columns than rows.
+    l1_ratio : float, default=1.0
+        The share of the L1 term: 1 is the Lasso and 0 is ridge.
+    penalty_factor : array-like of shape (n_features,), optional
+        Multiplies both terms of a column's penalty; 0 frees the column and inf excludes it.
+    l1_weights : array-like of shape (n_features,), optional
+        Multiplies the L1 term only.
+    standardize : bool, default=True
+        Whether the penalty applies to the coefficients of standardised columns.
+    tol : float, default=1e-4
+        The largest KKT residual allowed, relative to each column's L1 threshold.
+    max_iter : int, default=500
+        The most Newton steps at one alpha.
+
+    Returns
+    -------
+    PathResult
+        With ``alphas``, ``coefs``, ``intercepts``, ``kkt`` and ``n_iter``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from skpenal import glm_path
+    >>> path = glm_path(*load_diabetes(return_X_y=True), alphas=[50, 10, 1])
+    >>> (path.coefs != 0).sum(axis=1)
+    array([0, 4, 7])
+    """
+    check_option("family", family, FAMILIES)
+    X = check_matrix(X)
+    n_rows = X.shape[0]
+    response = row_numbers("y", y, n_rows)
+    offsets = None if offset is None else row_numbers("offset", offset, n_rows)
+    weights = check_sample_weight(sample_weight, n_rows)
+    weights = weights / weights.sum()
+    check_response(FAMILIES[family], response, weights, offsets)
+    return solve_path(
+        Problem(make_design(X, weights), FAMILIES[family].loss(response, weights, offsets)),
+        alphas=alphas,
+        alpha_min_ratio=alpha_min_ratio,
+        l1_ratio=l1_ratio,
+        penalty_factor=penalty_factor,
+        l1_weights=l1_weights,
+        standardize=standardize,
+        tol=tol,
+        max_iter=max_iter,
+    )

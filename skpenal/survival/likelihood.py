@@ -1,0 +1,69 @@
+"""The Cox partial likelihood as a loss of the linear predictor."""
+
+import numpy as np
+
+from skpenal._solver.arrays import Floats
+from skpenal._solver.loss import Curvature
+from skpenal.survival.risk_sets import Risks, RiskSets, RunningRisks
+
+
+class CoxLoss:
+    """The negative log partial likelihood, less that of the saturated model, over the total weight.
+
+    With a term's weight c and denominator D, and the weights w of the rows that fail, the negative
+    log partial likelihood is ``sum c log D - sum w eta``.
+    """
+
+    intercept: float | None = None
+    quadratic = False
+
+    def __init__(self, sets: RiskSets, offset: Floats | None = None) -> None:
+        self.sets, self.offset = sets, offset
+        total = sets.weights.sum()
+        self._term_weight = sets.term_weight / total
+        self._failures = np.where(sets.event, sets.weights / total, 0.0)
+        # In the saturated model each risk set is outweighed by the rows that fail in it.
+        deaths = np.bincount(sets.term_slot, sets.term_weight)[sets.term_slot]
+        self.saturated = float(self._term_weight @ np.log(deaths * (1 - sets.term_fraction)))
+
+    def _shifted(self, predictors: Floats) -> Floats:
+        if self.offset is None:
+            return predictors
+        return predictors + self.offset.astype(predictors.dtype, copy=False)
+
+    def _expected(self, risks: Risks, dtype: np.dtype) -> Floats:
+        """Return each row's expected share of the failures."""
+        return risks.spread(self._term_weight / risks.denominators, dtype)
+
+    def _weigh(self, predictors: Floats) -> list[Risks]:
+        risks = RunningRisks(self.sets, self.sets.log_risks(predictors))
+        if risks.accurate:
+            return [risks]
+        return [self.sets.weigh(predictor) for predictor in predictors.astype(np.float64)]
+
+    def value(self, predictors: Floats) -> Floats:
+        predictors = np.ascontiguousarray(self._shifted(predictors))
+        logs = np.vstack([np.log(r.denominators) + r.shift for r in self._weigh(predictors)])
+        return logs @ self._term_weight - predictors @ self._failures - self.saturated
+
+    def gradient(self, predictors: Floats) -> Floats:
+        dtype = predictors.dtype
+        parts = [self._expected(risks, dtype) for risks in self._weigh(self._shifted(predictors))]
+        gradient = parts[0] if len(parts) == 1 else np.vstack(parts)
+        gradient -= self._failures.astype(dtype, copy=False)
+        return gradient
+
+    def curvature(self, predictor: Floats) -> Curvature:
+        risks = self.sets.weigh(self._shifted(predictor))
+        expected = self._expected(risks, predictor.dtype)[0]
+        factors = self._term_weight / risks.denominators**2
+
+        def product(rows: Floats) -> Floats:
+            # Single precision would flush the lightest risk sets to zero.
+            dtype = rows.dtype if risks.denominators.min() > 1e-25 else np.dtype(float)
+            terms = risks.gather(rows.astype(dtype, copy=False))
+            terms *= factors
+            result = risks.spread(terms, dtype).astype(rows.dtype, copy=False)
+            return np.subtract(rows * expected.astype(rows.dtype), result, out=result)
+
+        return Curvature(expected, product)

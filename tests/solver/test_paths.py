@@ -1,0 +1,245 @@
+"""The solver, through the path functions, against optimality conditions written out here."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+from scipy.special import expit
+from sklearn.exceptions import ConvergenceWarning
+from sksurv.util import Surv
+
+from skpenal import cox_path, glm_path
+
+MODELS = ["gaussian", "binomial", "poisson", "gamma", "cox"]
+
+
+def simulate(model, n, p, seed=0, rho=0.5, density=1.0):
+    rng = np.random.default_rng(seed)
+    X = np.sqrt(1 - rho) * rng.standard_normal((n, p)) + np.sqrt(rho) * rng.standard_normal((n, 1))
+    X *= rng.random((n, p)) < density
+    eta = X[:, :3] @ np.array([1.0, -0.7, 0.5])[:p]
+    if model == "cox":
+        time = np.ceil(10 * rng.exponential(np.exp(-eta)))
+        return X, Surv.from_arrays(np.arange(n) % 4 < 3, time)
+    return X, {
+        "gaussian": eta + rng.standard_normal(n),
+        "binomial": np.r_[0.0, 1.0, rng.random(n - 2) < expit(eta[2:])],
+        "poisson": np.r_[0.0, 1.0, rng.poisson(np.exp(eta[2:] / 2))],
+        "gamma": rng.gamma(2, np.exp(eta) / 2),
+    }[model]
+
+
+def fit(model, X, y, **options):
+    if model == "cox":
+        return cox_path(X, y, ties="breslow", **options)
+    return glm_path(X, y, family=model, **options)
+
+
+def residuals(model, y, eta, w):
+    if model == "cox":
+        at_risk = y["time"] >= y["time"][y["event"], None]
+        logs = np.where(at_risk & (w > 0), eta, -1e300)
+        shares = w * np.exp(logs - logs.max(axis=1, keepdims=True))
+        return (
+            w[y["event"]] @ (shares / shares.sum(axis=1, keepdims=True).clip(1e-300))
+            - w * y["event"]
+        )
+    if model == "gamma":
+        return w * (1 - y * np.exp(-eta))
+    return w * ({"gaussian": lambda e: e, "binomial": expit, "poisson": np.exp}[model](eta) - y)
+
+
+def kkt(model, X, y, path, l1_ratio=1.0, sample_weight=None, offset=0.0, **options):
+    X = X.toarray() if sparse.issparse(X) else X.astype(float)
+    w = np.ones(len(X)) if sample_weight is None else sample_weight
+    w = w / w.sum()
+    centred = X - w @ X
+    scale = np.sqrt(w @ centred**2) if options.get("standardize", True) else 1.0
+    factor = options.get("penalty_factor", np.ones(X.shape[1]))
+    used = np.isfinite(factor) & (w @ centred**2 > 1e-20)
+    assert not path.coefs[:, ~used].any()
+    scale, factor = np.where(used, scale, 1), np.where(used, factor, 1)
+    worst = 0.0
+    for alpha, coef, intercept in zip(path.alphas, path.coefs, path.intercepts, strict=True):
+        r = residuals(model, y, X @ coef + intercept + offset, w)
+        l1 = alpha * l1_ratio * factor * options.get("l1_weights", 1.0)
+        slope = r @ centred / scale + alpha * (1 - l1_ratio) * factor * coef * scale
+        gap = np.where(coef != 0, abs(slope + l1 * np.sign(coef)), abs(slope) - l1)
+        worst = max(worst, (gap / np.where(l1 > 0, l1, alpha))[used].max(), abs(r.sum()) / alpha)
+    return worst
+
+
+@settings(max_examples=150)
+@given(
+    model=st.sampled_from(MODELS),
+    seed=st.integers(0, 10**6),
+    n=st.integers(20, 90),
+    p=st.sampled_from([2, 9, 40, 150]),
+    rho=st.sampled_from([0, 0.6, 0.97]),
+    l1_ratio=st.sampled_from([1.0, 0.5, 0.05, 0.0]),
+    form=st.sampled_from(["C", "F", "float32", "sparse"]),
+    extras=st.sets(st.sampled_from(["weights", "offset", "factor", "l1", "raw"])),
+    count=st.sampled_from([1, 4, 30]),
+)
+def test_kkt_conditions_hold(model, seed, n, p, rho, l1_ratio, form, extras, count):
+    X, y = simulate(model, n, p, seed, rho, density=0.35 if form == "sparse" else 1.0)
+    rng = np.random.default_rng(seed)
+    options = {"l1_ratio": l1_ratio}
+    if "weights" in extras:
+        options["sample_weight"] = np.r_[0.5, 0.7, rng.random(n - 2) * (rng.random(n - 2) < 0.9)]
+    if "offset" in extras:
+        options["offset"] = rng.normal(size=n) / 2
+    if "factor" in extras:
+        options["penalty_factor"] = np.r_[rng.uniform(0.3, 3, p - 1), 0.0]
+        options["penalty_factor"][4:5] = np.inf
+    if "l1" in extras:
+        options["l1_weights"] = rng.uniform(0.2, 5, p)
+    if "raw" in extras:
+        X, options["standardize"] = X * rng.uniform(0.3, 3, p), False
+    X = {"C": X, "F": X.copy("F"), "float32": X.astype("f4"), "sparse": sparse.csr_array(X)}[form]
+    path = fit(model, X, y, alphas=count, alpha_min_ratio=0.02, **options)
+    assert path.kkt.max() <= 1e-4
+    assert kkt(model, X, y, path, **options) <= 1e-4
+
+
+@pytest.mark.parametrize("model", ["gaussian", "binomial", "cox"])
+@pytest.mark.parametrize(
+    ("n", "p", "l1_ratio", "density"),
+    [(500, 300, 1.0, 1), (250, 900, 0.3, 1), (40, 900, 0.01, 1), (400, 1500, 1.0, 0.02)],
+    ids=["eliminated", "wide", "matrix-free", "sparse-matrix-free"],
+)
+def test_large_working_sets(model, n, p, l1_ratio, density):
+    X, y = simulate(model, n, p, density=density)
+    X = X if density == 1 else sparse.csc_array(X)
+    path = fit(model, X, y, alphas=40, alpha_min_ratio=0.005, l1_ratio=l1_ratio)
+    assert np.count_nonzero(path.coefs[-1]) > 130
+    assert kkt(model, X, y, path, l1_ratio) <= 1e-4
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_tight_tolerance_from_a_cold_start(model):
+    X, y = simulate(model, 120, 300)
+    path = fit(model, X, y, alphas=[0.02], tol=1e-10)
+    assert kkt(model, X, y, path) <= 1e-10
+
+
+@pytest.mark.parametrize("model", ["binomial", "poisson", "cox"])
+def test_tolerance_holds_at_tiny_alphas_on_sorted_discrete_rows(model):
+    X, y = simulate(model, 3000, 8)
+    order = np.argsort(y, order="time" if model == "cox" else None)
+    X, y = np.rint(X[order]), y[order]
+    assert kkt(model, X, y, fit(model, X, y, alphas=12, alpha_min_ratio=1e-5)) <= 1e-4
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_first_alpha_is_the_smallest_that_selects_nothing(model):
+    X, y = simulate(model, 80, 10)
+    top = fit(model, X, y, alphas=1).alphas[0]
+    below, at = fit(model, X, y, alphas=[0.999 * top, top]).coefs
+    assert below.any()
+    assert not at.any()
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csc_array])
+def test_units_shifts_and_constant_columns_change_nothing(model, convert):
+    X, y = simulate(model, 80, 6)
+    scales = np.array([1e-8, 1e8, 1, 1, 1e3, 1])
+    messy = np.column_stack([X * scales + [0, 0, 1e8, 0, 0, 0], np.resize([0.3, 0.1 + 0.2], 80)])
+    clean, other = (fit(model, A, y, alphas=8, tol=1e-8) for A in (X, convert(messy)))
+    assert not other.coefs[:, -1].any()
+    np.testing.assert_allclose(other.coefs[:, :-1] * scales, clean.coefs, atol=1e-6)
+
+
+@pytest.mark.parametrize("factor", [1e-30, 1e30])
+def test_response_of_any_size(factor):
+    X, y = simulate("gaussian", 40, 200)
+    clean, other = (glm_path(X, b, alphas=8, tol=1e-7) for b in (y, (y + 1e6) * factor))
+    np.testing.assert_allclose(other.coefs / factor, clean.coefs, atol=1e-5)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_counts_equal_repeated_rows_even_beside_wild_unused_rows(model):
+    X, y = simulate(model, 60, 5)
+    counts = np.arange(60) % 4
+    X[0] = 1e6
+    repeated = fit(model, X.repeat(counts, axis=0), y.repeat(counts), alphas=5, tol=1e-9)
+    weighted = fit(model, X, y, sample_weight=counts, alphas=5, tol=1e-9)
+    np.testing.assert_allclose(weighted.alphas, repeated.alphas, rtol=1e-10)
+    np.testing.assert_allclose(weighted.coefs, repeated.coefs, atol=1e-8)
+
+
+def test_a_supplied_grid_is_returned_whole_and_in_order():
+    X, y = simulate("gaussian", 30, 80)
+    alphas = [0.1, 1e-6, 0.5, 0.1]
+    path = glm_path(X, y, alphas=alphas)
+    assert list(path.alphas) == alphas
+    assert kkt("gaussian", X, y, path) <= 1e-4
+
+
+def test_an_automatic_grid_ends_at_saturation():
+    X, y = simulate("gaussian", 30, 80)
+    path = glm_path(X, y, alpha_min_ratio=1e-6)
+    assert len(path.alphas) < 70
+    assert np.var(y - X @ path.coefs[-1]) < 1e-3 * y.var()
+
+
+def test_alpha_zero_is_least_squares():
+    X, y = simulate("gaussian", 50, 6)
+    expected = np.linalg.lstsq(np.c_[X, np.ones(50)], y)[0]
+    path = glm_path(X, y, alphas=[0.1, 0], tol=1e-8)
+    np.testing.assert_allclose(np.r_[path.coefs[1], path.intercepts[1]], expected, atol=1e-9)
+
+
+def test_poisson_with_a_huge_effect_and_many_zeros():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, 4))
+    y = rng.poisson(np.exp(5 * X[:, 0] - 4))
+    path = glm_path(X, y, family="poisson", alphas=[1e-3])
+    assert path.coefs[0, 0] == pytest.approx(5, abs=0.1)
+    assert kkt("poisson", X, y, path) <= 1e-4
+
+
+def test_a_miss_is_a_warning():
+    X, y = simulate("binomial", 80, 10)
+    with pytest.warns(ConvergenceWarning, match="max_iter=1"):
+        path = glm_path(X, y, family="binomial", alphas=[1e-3], max_iter=1)
+    assert path.kkt[0] == pytest.approx(kkt("binomial", X, y, path), rel=1e-3)
+
+
+@pytest.mark.parametrize("convert", [np.array, sparse.csr_array, sparse.csc_array])
+def test_input_is_left_unchanged(convert):
+    X, y = simulate("gaussian", 30, 50)
+    given_X, given_y = convert(X), y.copy()
+    glm_path(given_X, given_y, alphas=5)
+    np.testing.assert_array_equal(sparse.csr_array(given_X).toarray(), X)
+    np.testing.assert_array_equal(given_y, y)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"family": "normal"}, "family must be one of"),
+        ({"family": "poisson"}, "Poisson family needs y of at least 0"),
+        ({"family": "binomial"}, "from 0 to 1"),
+        ({"family": "gamma"}, "above 0"),
+        ({"y": np.ones(20)}, "constant response"),
+        ({"y": np.ones(20), "family": "binomial"}, "one class"),
+        ({"y": np.ones(19)}, "each of 20 rows"),
+        ({"X": np.full((20, 3), [1, np.nan, 2])}, "Column 1 of X holds NaN"),
+        ({"X": sparse.csr_array(np.full((20, 3), [1, 2, np.inf]))}, "Column 2 of X"),
+        ({"alphas": [-1]}, "alphas must be"),
+        ({"alphas": 0.1}, "alphas must be"),
+        ({"l1_ratio": 2}, "l1_ratio must be"),
+        ({"penalty_factor": [1, 1]}, "each of 3 columns"),
+        ({"penalty_factor": [1, -1, 1]}, "column 1 has -1"),
+        ({"sample_weight": -np.ones(20)}, "negative"),
+        ({"sample_weight": 0}, "zero in every row"),
+        ({"offset": ["a"] * 20}, "row 0 holds 'a'"),
+    ],
+)
+def test_bad_input(options, message):
+    X, y = simulate("gaussian", 20, 3)
+    with pytest.raises(ValueError, match=message):
+        glm_path(**{"X": X, "y": y, **options})
