@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from copy import copy
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +16,20 @@ from skpenal._solver.loss import Curvature
 
 #: Values in a temporary block of X.
 BLOCK_VALUES = 2**20
+
+
+class NonFiniteColumnError(ValueError):
+    """A column of X, given by position or name, cannot be standardised."""
+
+    def __init__(self, column: Any) -> None:
+        super().__init__(column)
+        self.column = column
+
+    def __str__(self) -> str:
+        return (
+            f"Column {self.column!r} of X holds NaN, infinity or a value too large to square. "
+            "Drop or impute such rows first."
+        )
 
 
 class Design(ABC):
@@ -34,8 +48,7 @@ class Design(ABC):
 
     def __init__(self, weights: Floats, mean: Floats, variance: Floats) -> None:
         if not np.isfinite(variance).all():
-            column = np.isfinite(variance).argmin()
-            raise ValueError(f"Column {column} of X holds NaN, infinity or a value too large.")
+            raise NonFiniteColumnError(int(np.isfinite(variance).argmin()))
         self.weights = weights
         self.n_rows = len(weights)
         self.source = np.arange(len(mean))
@@ -69,6 +82,15 @@ class Design(ABC):
         """Return the weighted correlation matrix, with zeros for constant columns."""
         gram = self.cross_products(np.zeros(self.n_rows))
         return gram[:-2, :-2] - np.outer(gram[-2, :-2], gram[-2, :-2])
+
+    @abstractmethod
+    def on_rows(self, rows: Ints) -> "Design":
+        """Return a copy of some rows to predict on, under the present standardisation."""
+
+    def _holding(self, rows: Ints, **storage: Any) -> Self:
+        view = copy(self)
+        vars(view).update(storage, n_rows=len(rows), source=np.arange(self.n_columns))
+        return view
 
     @abstractmethod
     def to_dense(self, dtype: DTypeLike = np.float64) -> Floats:
@@ -180,6 +202,12 @@ class DenseDesign(Design):
             out = np.empty((self.n_columns + spare, len(row_scale[rows])))
             yield rows, self._read(start, row_scale[rows], out)
 
+    def on_rows(self, rows: Ints) -> Design:
+        index = (self.source, rows) if self._by_column else (rows, self.source)
+        values = self._values[np.ix_(*index)]
+        values.flags.writeable = False
+        return self._holding(rows, _values=values)
+
     def to_dense(self, dtype: DTypeLike = np.float64) -> Floats:
         out = np.empty((self.n_columns, self.n_rows), dtype)
         return self._read(0, np.sign(self.weights), out)
@@ -282,6 +310,9 @@ class SparseDesign(Design):
         matrix.data = matrix.data * factors * row_scale[matrix.indices]
         matrix.eliminate_zeros()
         return matrix
+
+    def on_rows(self, rows: Ints) -> Design:
+        return self._holding(rows, _matrix=self._matrix[:, self.source][rows])
 
     def to_dense(self, dtype: DTypeLike = np.float64) -> Floats:
         rows = self._standardized(np.sign(self.weights)).T

@@ -111,6 +111,15 @@ class PathSolver:
         columns = problem.design.restrict(points.order[leaders]).to_dense()
         return float(np.max(np.abs(columns @ residual) / weights[leaders]))
 
+    def contenders(self) -> Ints:
+        """Return the columns that are in the last solution or close to entering it."""
+        points = self._set
+        allowed = np.isfinite(points.weights[0])
+        threshold = points.alphas[-1] * np.where(allowed, points.weights[0], 0)
+        close = allowed & (np.abs(points.gradients[-1]) >= 0.9 * threshold)
+        columns = np.sort(points.order[close | (points.coefs[-1] != 0)])
+        return columns[columns < self.problem.design.n_columns]
+
     def solve(self, alphas: Floats) -> Path:
         """Return the solutions at all of the descending `alphas`."""
         return Path.join(self.blocks(alphas))

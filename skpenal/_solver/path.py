@@ -48,6 +48,12 @@ class Path:
         """Renumber a path that was solved on the ascending `columns` of a larger problem."""
         return replace(self, columns=columns[self.columns])
 
+    def among(self, columns: Ints) -> Self:
+        """Renumber the path for the problem restricted to the ascending `columns`."""
+        inside = np.isin(self.columns, columns)
+        places = np.searchsorted(columns, self.columns[inside])
+        return replace(self, columns=places, coefs=self.coefs[:, inside])
+
     @classmethod
     def join(cls, parts: Iterable[Self]) -> Self:
         """Return the paths one after the other."""

@@ -41,11 +41,10 @@ class Problem:
             problem._moments = gram[np.ix_(kept, kept)], products[kept]
         return problem
 
-    def predict(self, path: Path) -> Floats:
-        """Return the linear predictors of a path, without any offset, on all rows."""
-        if not len(path.columns):
-            return np.repeat(path.intercepts[:, None], self.design.n_rows, axis=1)
-        predictors = self.design.restrict(path.columns).predict(path.coefs)
+    def predict(self, path: Path, rows: Ints | None = None) -> Floats:
+        """Return the linear predictors of a path, without any offset, on all rows or on some."""
+        design = self.design.restrict(path.columns)
+        predictors = (design if rows is None else design.on_rows(rows)).predict(path.coefs)
         predictors += path.intercepts[:, None]
         return predictors
 
@@ -74,4 +73,5 @@ class Problem:
                 self._space = ColumnWorkspace(design, loss, dtype)
             else:
                 self._space = GramWorkspace(*self._moments, dtype)
+        self._space.forget()
         return self._space

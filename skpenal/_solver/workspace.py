@@ -26,6 +26,10 @@ class Workspace(ABC):
     hessian_price: float
 
     @abstractmethod
+    def forget(self) -> None:
+        """Drop the Hessian of an earlier path, unless it is exact."""
+
+    @abstractmethod
     def begin(self, coef: Floats, n_models: int) -> tuple[float, float]:
         """Prepare for a block of models near `coef`.
 
@@ -59,6 +63,10 @@ class ColumnWorkspace(Workspace):
         self._hessian = np.zeros((0, 0), self.dtype)
         self._built = 0
         self._needs_exact = False
+
+    def forget(self) -> None:
+        if not self.quadratic:
+            self._curvature, self._built, self._needs_exact = None, 0, False
 
     def arrange(self, first: Ints, second: Ints, size: int) -> None:
         """Exchange the columns at pairs of positions, and set the size of the working set."""
@@ -159,6 +167,9 @@ class GramWorkspace(Workspace):
         gram = design.cross_products(loss.target)
         size = design.n_columns + (loss.intercept is not None)
         return np.ascontiguousarray(gram[:size, :size]), gram[-1, :size].copy()
+
+    def forget(self) -> None:
+        """The Gram matrix is exact."""
 
     def begin(self, coef: Floats, n_models: int) -> tuple[float, float]:
         return float(np.finfo(float).eps * np.abs(coef).sum()), 0.0

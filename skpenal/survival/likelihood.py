@@ -67,3 +67,20 @@ class CoxLoss:
             return np.subtract(rows * expected.astype(rows.dtype), result, out=result)
 
         return Curvature(expected, product)
+
+    def row_scores(self, predictor: Floats, columns: Floats) -> Floats:
+        """Return the weighted score residuals along each row of `columns`, as gradient shares."""
+        sets, risks = self.sets, self.sets.weigh(self._shifted(predictor))
+        means = risks.gather(columns) / risks.denominators
+        scores = columns * (self._expected(risks, columns.dtype) - self._failures)
+        scores -= risks.spread(means * self._term_weight / risks.denominators, columns.dtype)
+        ties = np.bincount(sets.term_slot)
+        slot_means = np.add.reduceat(means, np.cumsum(ties) - ties, axis=1) / ties
+        scores[:, sets.event] += self._failures[sets.event] * slot_means[:, sets.last[sets.event]]
+        return scores
+
+    def log_hazards(self, predictor: Floats) -> Floats:
+        """Return the log of the baseline hazard's jump at each slot."""
+        sets, risks = self.sets, self.sets.weigh(self._shifted(predictor))
+        logs = (np.log(sets.term_weight / risks.denominators) - risks.shift)[0]
+        return np.logaddexp.reduceat(logs, np.flatnonzero(np.diff(sets.term_slot, prepend=-1)))

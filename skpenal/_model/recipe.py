@@ -1,0 +1,160 @@
+"""A penalty with every setting fixed but alpha, and the fits that follow from it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from skpenal._model.paths import make_penalty
+from skpenal._solver.arrays import Floats, Ints
+from skpenal._solver.driver import PathSolver
+from skpenal._solver.path import Path
+from skpenal._solver.penalty import Penalty
+from skpenal._solver.problem import Problem
+
+#: The KKT residual of the model that an estimator keeps.
+POLISH = 1e-10
+#: Reweighted Lasso fits that approximate a non-convex penalty, starting from the Lasso.
+LINEAR_APPROXIMATIONS = 3
+#: How far polishing must move a linear predictor to show that the optimum is at infinity.
+DIVERGENCE = 1.0
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One candidate penalty. `settings` names what distinguishes it from the others tuned.
+
+    `l1_weights` are the method's own weights. `slope` makes the penalty non-convex: it maps
+    ``|b| / (alpha * l1_ratio * l1_weight)`` to the share of the L1 penalty that remains.
+    """
+
+    factor: Floats
+    l1_ratio: float
+    standardize: bool
+    tol: float
+    max_iter: int
+    l1_weights: Floats | float = 1.0
+    ridge: float | None = None
+    slope: Callable[[Floats], Floats] | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def penalty(self, problem: Problem) -> Penalty:
+        """Return the convex penalty on the problem's standardised columns."""
+        return make_penalty(
+            problem.design,
+            self.factor,
+            self.l1_ratio,
+            standardize=self.standardize,
+            l1_weights=self.l1_weights,
+            ridge=self.ridge,
+        )
+
+    def penalized_coefs(self, problem: Problem, path: Path) -> Floats:
+        """Return a path's coefficients on the scale that the penalty applies to."""
+        return path.coefs if self.standardize else path.coefs / problem.design.scale[path.columns]
+
+    def _solver(self, problem: Problem, penalty: Penalty, **options: Any) -> PathSolver:
+        options = {"tol": self.tol, "max_iter": self.max_iter, **options}
+        return PathSolver(problem, penalty, **options)
+
+    def _narrow(self, problem: Problem) -> tuple[Problem, "Recipe", Ints]:
+        """Leave the excluded columns out if they are many, as they are after a pilot fit."""
+        weights = np.broadcast_to(self.l1_weights, self.factor.shape)
+        columns = np.flatnonzero(np.isfinite(self.penalty(problem).l1))
+        if 2 * len(columns) > len(weights):
+            return problem, self, np.arange(len(weights))
+        narrow = replace(self, factor=self.factor[columns], l1_weights=weights[columns])
+        return problem.restrict(columns), narrow, columns
+
+    def grid_solver(self, problem: Problem) -> PathSolver:
+        """Return a solver at the null model, which knows where a grid should begin."""
+        problem, recipe, _ = self._narrow(problem)
+        return self._solver(problem, recipe.penalty(problem))
+
+    def _relaxed(self, problem: Problem, penalty: Penalty, path: Path) -> Penalty:
+        """Return the linear approximation of the non-convex penalty at each point of `path`."""
+        assert self.slope is not None
+        weights = np.broadcast_to(self.l1_weights, self.factor.shape)[path.columns]
+        thresholds = np.maximum(path.alphas[:, None] * self.l1_ratio * weights, 1e-150)
+        factors = self.slope(np.abs(self.penalized_coefs(problem, path)) / thresholds)
+        return replace(penalty, reweighted=path.columns, factors=factors)
+
+    def trace(self, problem: Problem, alphas: Floats, start: Path | None = None) -> Iterator[Path]:
+        """Yield the solutions at descending `alphas` in blocks, from the last point of `start`."""
+        problem, recipe, columns = self._narrow(problem)
+        penalty = recipe.penalty(problem)
+        start = None if start is None else start.among(columns)
+        solver = self._solver(problem, penalty, start=start, n_alphas=max(len(alphas), 1))
+        twin = problem.restrict(np.arange(len(columns))) if self.slope else problem
+        for block in solver.blocks(alphas):
+            for _ in range(LINEAR_APPROXIMATIONS if self.slope else 0):
+                relaxed = recipe._relaxed(problem, penalty, block)
+                block = self._solver(twin, relaxed, start=block[:1]).solve(block.alphas)
+            yield block.within(columns)
+
+    def refit(self, problem: Problem, path: Path) -> Path:
+        """Fit the support of each point of `path` again, without the L1 term."""
+        penalty = self.penalty(problem)
+        columns = np.union1d(path.columns, np.flatnonzero(penalty.l1 == 0))
+        factors = np.where(path.on(columns) != 0, 0.0, np.inf)
+        factors[:, penalty.l1[columns] == 0] = 0
+        gates = replace(
+            penalty.restrict(columns),
+            l1=np.ones(len(columns)),
+            reweighted=np.arange(len(columns)),
+            factors=factors,
+        )
+        solver = self._solver(problem.restrict(columns), gates, start=path[:1].among(columns))
+        return solver.solve(path.alphas).within(columns)
+
+    def final_fit(
+        self, problem: Problem, alpha: float, start: Path | None, *, refit: bool
+    ) -> tuple[Path, Ints]:
+        """Return the polished fit at `alpha`, and the columns whose coefficients diverge.
+
+        With `refit`, that is the fit of the support of `start` without the L1 term.
+        """
+        problem, recipe, columns = self._narrow(problem)
+        penalty = recipe.penalty(problem)
+        start = None if start is None else start.among(columns)
+        if refit and start is not None:
+            l1 = np.where(penalty.l1 == 0, 0.0, np.inf)
+            l1[start.columns] = 0
+            chosen = np.flatnonzero(l1 == 0)
+            problem, columns = problem.restrict(chosen), columns[chosen]
+            penalty, start = replace(penalty, l1=l1).restrict(chosen), start.among(chosen)
+        point, diverging = self._polish(problem, penalty, alpha, start)
+        for _ in range(LINEAR_APPROXIMATIONS if self.slope and alpha > 0 and not refit else 0):
+            relaxed, l1 = recipe._relaxed(problem, penalty, point), penalty.l1.copy()
+            l1[point.columns] *= np.ravel(relaxed.factors if relaxed.factors is not None else [])
+            point, diverging = self._polish(problem, replace(penalty, l1=l1), alpha, point)
+        return point.within(columns), columns[diverging]
+
+    def _polish(
+        self, problem: Problem, penalty: Penalty, alpha: float, start: Path | None
+    ) -> tuple[Path, Ints]:
+        """Solve on all columns, then to full precision on those in or near the support."""
+        alphas = np.array([alpha])
+        solver = self._solver(problem, penalty, start=start, n_alphas=1, tol=min(self.tol, 1e-4))
+        rough, near = solver.solve(alphas), solver.contenders()
+        del solver
+        problem.release()
+        fine = self._solver(
+            problem.restrict(near),
+            penalty.restrict(near),
+            start=rough.among(near),
+            n_alphas=1,
+            tol=min(self.tol, POLISH),
+        ).solve(alphas)
+        fine = replace(fine.within(near), n_iter=rough.n_iter + fine.n_iter)
+
+        free = (alpha * (penalty.l2[near] + np.minimum(penalty.l1[near], 1)) == 0) & (
+            penalty.ridge[near] == 0
+        )
+        drift = np.abs(fine.on(near) - rough.on(near))[0] * free
+        if not problem.loss.quadratic and drift.max(initial=0) > 1e-3:
+            before, after = problem.predict(Path.join([rough, fine]))
+            if np.ptp((after - before)[problem.design.weights > 0]) > DIVERGENCE:
+                return rough, near[drift > 0.1 * drift.max()]
+        return (fine if fine.kkt[0] <= max(rough.kkt[0], POLISH) else rough), near[:0]

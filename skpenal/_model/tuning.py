@@ -1,0 +1,225 @@
+"""Choosing a recipe and an alpha, by cross-validation or an information criterion."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skpenal._model.criteria import InformationCriterion
+from skpenal._model.parallel import map_tasks
+from skpenal._model.paths import automatic_grid, until_saturated
+from skpenal._model.recipe import Recipe
+from skpenal._model.sample import Sample
+from skpenal._solver.arrays import Floats, Ints
+from skpenal._solver.path import Path
+from skpenal._solver.problem import Problem
+
+#: Shares of an automatic grid after which cross-validation looks whether its curve has turned.
+CHECKPOINTS = (0.32, 0.48, 0.64, 0.8, 1.0)
+
+
+@dataclass
+class Candidate:
+    """One setting's recipes and paths: for all rows first, then for each training fold."""
+
+    recipes: list[Recipe]
+    grid: Floats
+    paths: list[Path] = field(default_factory=list)
+    scores: Floats = field(default_factory=lambda: np.zeros(0))
+    std_errs: Floats = field(default_factory=lambda: np.zeros(0))
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The point `index` of the grid of `best`, which is one of `candidates`."""
+
+    candidates: list[Candidate]
+    best: Candidate
+    index: int
+
+    @property
+    def alpha(self) -> float:
+        return float(self.best.grid[self.index])
+
+    def table(self) -> pd.DataFrame:
+        """Return a row for each setting and alpha that was tried."""
+        parts = []
+        for candidate in self.candidates:
+            path, size = candidate.paths[0], len(candidate.paths[0])
+            part = {
+                key: np.full(size, value) for key, value in candidate.recipes[0].settings.items()
+            }
+            part |= {
+                "alpha": path.alphas,
+                "n_selected": np.count_nonzero(path.coefs, axis=1),
+                "criterion": candidate.scores,
+                "std_err": candidate.std_errs,
+                "chosen": (np.arange(size) == self.index) & (candidate is self.best),
+            }
+            parts.append(part)
+        return pd.DataFrame({key: np.concatenate([p[key] for p in parts]) for key in parts[0]})
+
+
+def _extend(
+    sample: Sample,
+    problem: Problem | None,
+    fold: tuple[Ints, Ints] | None,
+    legs: list[tuple[Recipe, Floats, Path | None]],
+    refit: bool,
+) -> tuple[Problem, list[tuple[Path, Floats | None]]]:
+    """Continue paths on all rows or on a fold's training rows, and score them on its test rows."""
+    problem = problem or sample.problem(None if fold is None else fold[0])
+    results = []
+    for recipe, alphas, start in legs:
+        path, deviance = Path.join(recipe.trace(problem, alphas, start)), None
+        if fold is not None:
+            fitted = recipe.refit(problem, path) if refit else path
+            deviance = np.nan_to_num(
+                sample.held_out_deviance(problem, fitted, *fold), nan=1e100, posinf=1e100
+            )
+        results.append((path, deviance))
+    problem.release()
+    return problem, results
+
+
+def _lowest(scores: Floats) -> int:
+    """Return the last position of the minimum, which is the smallest alpha that reaches it."""
+    best = scores.min()
+    return int(np.flatnonzero(scores <= best + 1e-10 * abs(best))[-1])
+
+
+class Tuner:
+    """Searches candidates on one sample. Its folds stay the same from stage to stage."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        *,
+        criterion: str,
+        cv: Any,
+        alphas: int | Floats,
+        n_jobs: int | None,
+        verbose: int,
+        random_state: Any,
+    ) -> None:
+        self.sample, self.criterion, self.alphas = sample, criterion, alphas
+        self._cv, self._random_state = cv, random_state
+        self._parallel: dict[str, Any] = {"n_jobs": n_jobs, "verbose": verbose}
+        self.whole = sample.problem()
+        self._information = InformationCriterion(criterion, sample, self.whole)
+        #: The problem on all rows, then on each training fold once it has been used.
+        self.problems: list[Problem | None] = [self.whole]
+        self._folds: list[tuple[Ints, Ints] | None] = [None]
+
+    def split(self) -> None:
+        """Draw the folds, if the criterion needs them and that is not done yet."""
+        if self.criterion == "cv" and len(self._folds) == 1:
+            folds = self.sample.folds(self._cv, self.whole.design, self._random_state)
+            self._folds += folds
+            self.problems += [None] * len(folds)
+
+    def _grid(self, recipe: Recipe, alpha: float | None) -> Floats:
+        if alpha is not None:
+            return np.array([float(alpha)])
+        if not isinstance(self.alphas, int):
+            return -np.unique(-self.alphas)
+        l1 = recipe.penalty(self.whole).l1
+        weights = l1[np.isfinite(l1) & (l1 > 0)]
+        n_open = np.count_nonzero(np.isfinite(l1) & ~self.whole.design.constant)
+        ratio = 1e-2 if n_open > self.sample.weights.sample_size else 1e-4
+        # Heavily weighted columns enter late, and pure ridge starts a thousand times too high.
+        ratio *= max(weights.min() / np.median(weights), 1e-4) if len(weights) else 1e-2
+        return automatic_grid(recipe.grid_solver(self.whole), self.alphas, ratio)
+
+    def search(
+        self, recipes: Sequence[Sequence[Recipe]], alpha: float | None, *, rule: str, refit: bool
+    ) -> Choice:
+        """Choose among settings, and among alphas unless `alpha` is given.
+
+        Each setting has one recipe for all the data, or one for each of `problems`. With `refit`,
+        folds score their refitted supports.
+        """
+        if alpha is None or len(recipes) > 1:
+            self.split()
+        candidates = [
+            Candidate(list(each) * (len(self.problems) // len(each)), self._grid(each[0], alpha))
+            for each in recipes
+        ]
+        may_stop = isinstance(self.alphas, int)
+        if len(self._folds) > 1:
+            self._cross_validate(candidates, refit, may_stop)
+        else:
+            for candidate in candidates:
+                self._follow(candidate, alpha is None or len(recipes) > 1, may_stop)
+
+        lows = np.array([candidate.scores.min() for candidate in candidates])
+        if np.isnan(lows[0]):
+            return Choice(candidates, candidates[0], 0)
+        best = candidates[len(lows) - 1 - _lowest(lows[::-1])]
+        index = _lowest(best.scores) if np.isfinite(lows.min()) else 0
+        if rule == "1se" and len(self._folds) > 1:
+            index = int(np.argmax(best.scores <= best.scores[index] + best.std_errs[index]))
+        return Choice(candidates, best, index)
+
+    def _follow(self, candidate: Candidate, score: bool, may_stop: bool) -> None:
+        """Trace one path on all rows, scoring it by the information criterion on request."""
+        recipe, blocks = candidate.recipes[0], []
+        trace = recipe.trace(self.whole, candidate.grid)
+        scores, sizes = np.zeros(0), np.zeros(0)
+        for block in until_saturated(self.whole, trace) if may_stop else trace:
+            blocks.append(block)
+            new = self._information.scores(recipe, block) if score else np.full(len(block), np.nan)
+            scores = np.append(scores, new)
+            sizes = np.append(sizes, np.count_nonzero(block.coefs, axis=1))
+            # A true predictor may enter after many false ones, so the criterion gets some rope.
+            if (
+                may_stop
+                and score
+                and (np.isinf(new[-1]) or sizes[-1] > 2 * sizes[scores.argmin()] + 25)
+            ):
+                break
+        candidate.paths, candidate.scores = [Path.join(blocks)], scores
+        candidate.std_errs = np.full(len(scores), np.nan)
+
+    def _cross_validate(self, candidates: list[Candidate], refit: bool, may_stop: bool) -> None:
+        """Trace every fold in legs, and drop a candidate once its mean deviance has turned up."""
+        shares = np.array([self.sample.weights.values[f[1]].sum() for f in self._folds if f])
+        shares /= shares.sum()
+        length, done = len(candidates[0].grid), 0
+        stops = {int(np.ceil(share * length)) for share in CHECKPOINTS}
+        running = [(candidate, np.zeros((len(shares), 0))) for candidate in candidates]
+        self.whole.release()
+        for stop in sorted(stops) if may_stop and length >= 30 else [length]:
+            tasks = []
+            for k, (problem, fold) in enumerate(zip(self.problems, self._folds, strict=True)):
+                legs = [
+                    (c.recipes[k], c.grid[done:stop], c.paths[k][-1:] if done else None)
+                    for c, _ in running
+                ]
+                tasks.append((self.sample, problem, fold, legs, refit))
+            results = map_tasks(_extend, tasks, description="Folds", **self._parallel)
+            self.problems[1:] = [problem for problem, _ in results[1:]]
+
+            going = []
+            for k, (candidate, deviances) in enumerate(running):
+                paths, new = zip(*(legs[k] for _, legs in results), strict=True)
+                if done:
+                    paths = tuple(map(Path.join, zip(candidate.paths, paths, strict=True)))
+                deviances = np.hstack([deviances, new[1:]])
+                candidate.paths = list(paths)
+                candidate.scores, candidate.std_errs = _mean_and_error(deviances, shares)
+                lowest = _lowest(candidate.scores)
+                rise, error = _mean_and_error(deviances[:, -1] - deviances[:, lowest], shares)
+                if stop - lowest <= length // 10 or rise <= error:
+                    going.append((candidate, deviances))
+            running, done = going, stop
+            if not running:
+                break
+
+
+def _mean_and_error(values: Floats, shares: Floats) -> tuple[Floats, Floats]:
+    """Return the weighted mean over folds and its standard error."""
+    mean = shares @ values
+    return mean, np.sqrt(shares @ np.square(values - mean) / max(len(shares) - 1, 1))

@@ -1,0 +1,82 @@
+"""The baseline hazard of each stratum, and the curves that follow from it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sksurv.functions import StepFunction
+
+from skpenal._solver.arrays import Floats, Ints
+from skpenal.survival.likelihood import CoxLoss
+
+#: The most values that a table of curves may hold.
+MAX_CURVE_VALUES = 10**9
+
+
+class Baseline:
+    """Breslow's estimator, or its counterpart for Efron ties.
+
+    It is kept in logarithms, because the hazard at a linear predictor of 0 can be out of range.
+    """
+
+    def __init__(self, likelihood: CoxLoss, predictor: Floats, n_strata: int) -> None:
+        sets = likelihood.sets
+        edges = np.searchsorted(sets.strata, np.arange(1, n_strata))
+        jumps = np.split(likelihood.log_hazards(predictor), edges)
+        self._times = np.split(sets.times, edges)
+        self._logs = [np.logaddexp.accumulate(np.append(-np.inf, part)) for part in jumps]
+
+    def _groups(self, strata: Ints) -> Iterator[tuple[Ints, Floats, Floats]]:
+        """Yield each stratum's rows, event times and log hazards before and at those times."""
+        order = np.argsort(strata, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
+            yield rows, self._times[strata[rows[0]]], self._logs[strata[rows[0]]]
+
+    def cumulative_hazards(self, predictor: Floats, strata: Ints, times: Floats) -> Floats:
+        """Return each row's cumulative hazard at `times`."""
+        if len(predictor) * len(times) > MAX_CURVE_VALUES:
+            raise ValueError(
+                f"Curves for {len(predictor):,} rows at {len(times):,} times exceed the limit of "
+                f"{MAX_CURVE_VALUES:,} values. Pass fewer rows, or times=."
+            )
+        present, place = np.unique(strata, return_inverse=True)
+        logs = [self._logs[s][np.searchsorted(self._times[s], times, "right")] for s in present]
+        table = np.array(logs)[place]
+        table += predictor[:, None]
+        with np.errstate(over="ignore"):
+            return np.exp(table, out=table)
+
+    def medians(self, predictor: Floats, strata: Ints) -> Floats:
+        """Return the first time at which each row's survival is at most a half, or inf."""
+        medians = np.empty(len(predictor))
+        for rows, times, logs in self._groups(strata):
+            steps = np.searchsorted(logs[1:], np.log(np.log(2)) - predictor[rows])
+            medians[rows] = np.append(times, np.inf)[steps]
+        return medians
+
+
+class Curve(StepFunction):
+    """A step function that is `before` until its first time, and constant after its last."""
+
+    def __init__(self, x: Floats, y: Floats, before: float) -> None:
+        # The parent would check the shared times again for every row.
+        self.x, self.y, self.a, self.b = x, y, 1.0, 0.0
+        self.before = before
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        return 0.0, np.inf
+
+    def __call__(self, x: Any) -> Any:
+        times = np.asarray(x, dtype=np.float64)
+        if not (times >= 0).all():
+            raise ValueError("A curve is defined at times of at least 0.")
+        steps = np.searchsorted(self.x, times, side="right")
+        values = np.where(steps > 0, self.y[steps - 1], self.before)
+        return values.item() if values.size == 1 else values
+
+
+def as_curves(times: Floats, table: Floats, before: float) -> NDArray[np.object_]:
+    """Wrap each row of `table` in a step function."""
+    return np.fromiter((Curve(times, row, before) for row in table), object, len(table))

@@ -1,0 +1,372 @@
+"""The adaptive elastic net Cox model."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from skpenal._model.base import PenalizedModel
+from skpenal._model.inputs import check_number, encode_ids, row_numbers, suggest
+from skpenal._model.recipe import Recipe
+from skpenal._model.tuning import Choice, Tuner
+from skpenal._model.weights import check_sample_weight, resolve_weights
+from skpenal._solver.arrays import Floats, Ints
+from skpenal.survival.baseline import Baseline, as_curves
+from skpenal.survival.concordance import concordance
+from skpenal.survival.outcome import read_outcome
+from skpenal.survival.sample import CoxSample
+
+
+def _choices(name: str, values: Any, high: float) -> list[float]:
+    """Return an argument that is a number or a list of them as a list."""
+    choices = list(values) if np.ndim(values) == 1 and len(values) else [values]
+    for choice in choices:
+        check_number(name, choice, 0, high)
+    return [float(choice) for choice in choices]
+
+
+def _adaptive_weights(pilot: Floats, gamma: float) -> Floats:
+    with np.errstate(divide="ignore", over="ignore"):
+        return np.abs(pilot) ** -gamma
+
+
+class CoxAdaptiveElasticNet(PenalizedModel):
+    """Cox proportional hazards model with the adaptive elastic net penalty.
+
+    A pilot elastic net gives each feature the L1 weight ``|pilot coefficient| ** -gamma``, and a
+    second elastic net is fitted with those weights. See :doc:`/cox`.
+
+    Parameters
+    ----------
+    gamma : float or list of float, default=0.25
+        The strength of the adaptive weights; 0 gives the plain elastic net. A list is tuned over.
+    l1_ratio : float or list of float, default=0.5
+        The share of the L1 term. 0 is pure ridge, which has one stage. A list is tuned over.
+    ridge : float, optional
+        Holds the L2 term at ``ridge * sum(b ** 2) / 2`` for every alpha.
+    ties : {"efron", "breslow"}, default="efron"
+        The treatment of events at the same time.
+    alpha : float or "auto", default="auto"
+        The strength of the penalty. A number serves both stages; "auto" tunes each.
+    pilot_alpha : float, optional
+        The first stage's own alpha.
+    alphas : int or array-like, default=100
+        The grid to tune over, or the length of an automatic one.
+    criterion : {"cv", "ebic", "bic", "aic"}, default="cv"
+        Cross-validated partial likelihood, or an information criterion on each support's refit.
+    cv : int, splitter or list of splits, default=10
+        The folds. A count balances events and keeps clusters whole.
+    rule : {"min", "1se"}, default="min"
+        Take the best alpha, or the largest within one standard error of it.
+    penalty_factor : array-like of shape (n_features,), optional
+        Multiplies each feature's penalty; 0 frees it and inf excludes it.
+    keep : list of names or positions, optional
+        Features that are never penalised.
+    refit : bool or "auto", default="auto"
+        Whether to fit the selected features again without the L1 term. "auto" does so when an
+        information criterion chose them.
+    weight_type : {"auto", "frequency", "sampling"}, default="auto"
+        Whether `sample_weight` counts repeated rows or is relative. "auto" reads fractions as
+        relative and small whole numbers as counts.
+    standardize : bool, default=True
+        Whether the penalty applies to the coefficients of standardised features.
+    tol : float, default=1e-4
+        The relative KKT residual allowed along the path. The final model is solved to 1e-10.
+    max_iter : int, default=500
+        The most Newton steps at one alpha.
+    n_jobs : int, optional
+        The number of folds fitted at once, through joblib.
+    verbose : int, default=0
+        Whether to show progress bars.
+    random_state : int, RandomState or None, default=0
+        Seeds the folds.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+        Log hazard ratios, on the scale of X.
+    alpha_, gamma_, l1_ratio_ : float
+        The chosen settings.
+    pilot_alpha_ : float
+        The alpha of the first stage.
+    pilot_coef_ : ndarray of shape (n_features,)
+        The first stage's coefficients, on the scale of X. With one stage they equal `coef_`.
+    adaptive_weights_ : ndarray of shape (n_features,)
+        The L1 weights of the second stage; inf for a feature that the pilot left out.
+    path_ : PathResult
+        The last stage's path on all rows, as far as it was tuned.
+    tuning_results_ : DataFrame
+        The criterion at each setting and alpha of the last stage.
+    unique_times_ : ndarray
+        The distinct training times.
+    strata_ : ndarray or None
+        The strata seen in `fit`.
+    n_iter_ : int
+        The Newton steps that led to the final model.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had any.
+
+    Examples
+    --------
+    >>> from sksurv.datasets import load_whas500
+    >>> from skpenal import CoxAdaptiveElasticNet
+    >>> X, y = load_whas500()
+    >>> model = CoxAdaptiveElasticNet().fit(X.astype(float), y)
+    >>> round(model.score(X.astype(float), y), 2)
+    0.78
+    """
+
+    __metadata_request__fit: ClassVar = dict.fromkeys(
+        ["sample_weight", "strata", "entry", "offset", "cluster"], True
+    )
+    __metadata_request__score: ClassVar = dict.fromkeys(
+        ["sample_weight", "strata", "entry", "offset"], True
+    )
+    __metadata_request__predict: ClassVar = {"offset": True}
+
+    def __init__(
+        self,
+        *,
+        gamma: float | ArrayLike = 0.25,
+        l1_ratio: float | ArrayLike = 0.5,
+        ridge: float | None = None,
+        ties: str = "efron",
+        alpha: float | str = "auto",
+        pilot_alpha: float | None = None,
+        alphas: int | ArrayLike = 100,
+        criterion: str = "cv",
+        cv: Any = 10,
+        rule: str = "min",
+        penalty_factor: ArrayLike | None = None,
+        keep: Any = None,
+        refit: bool | str = "auto",
+        weight_type: str = "auto",
+        standardize: bool = True,
+        tol: float = 1e-4,
+        max_iter: int = 500,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = 0,
+    ) -> None:
+        self.gamma = gamma
+        self.l1_ratio = l1_ratio
+        self.ridge = ridge
+        self.ties = ties
+        self.alpha = alpha
+        self.pilot_alpha = pilot_alpha
+        self.alphas = alphas
+        self.criterion = criterion
+        self.cv = cv
+        self.rule = rule
+        self.penalty_factor = penalty_factor
+        self.keep = keep
+        self.refit = refit
+        self.weight_type = weight_type
+        self.standardize = standardize
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        strata: ArrayLike | None = None,
+        entry: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        cluster: ArrayLike | None = None,
+    ) -> Self:
+        """Tune and fit both stages.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or sparse matrix of shape (n_samples, n_features)
+            The predictors.
+        y : structured array of shape (n_samples,)
+            The event indicator and the time, as in scikit-survival.
+        sample_weight : array-like of shape (n_samples,), optional
+            Weights of the rows; see `weight_type`.
+        strata : array-like of shape (n_samples,), optional
+            Labels of groups that each have their own baseline hazard.
+        entry : array-like of shape (n_samples,), optional
+            The time after which each row is at risk, for delayed entry and start-stop rows.
+        offset : array-like of shape (n_samples,), optional
+            A known part of the linear predictor.
+        cluster : array-like of shape (n_samples,), optional
+            Ids of dependent rows. Folds keep them together, and standard errors allow for them.
+
+        Returns
+        -------
+        self
+        """
+        gammas, l1_ratios = (
+            _choices("gamma", self.gamma, np.inf),
+            _choices("l1_ratio", self.l1_ratio, 1),
+        )
+        for name in ("ridge", "pilot_alpha"):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name))
+        X = self._check_training_matrix(X)
+        n_rows = X.shape[0]
+        outcome = read_outcome(y, n_rows, strata=strata, entry=entry, offset=offset)
+        weights = resolve_weights(sample_weight, self.weight_type, n_rows)
+        outcome.require_events(weights.values)
+        codes = None if cluster is None else encode_ids("cluster", cluster, n_rows)[0]
+        sample = CoxSample(X, outcome, self.ties, weights, codes)
+        tuner = self._tuner(sample)
+
+        recipes, pilots = self._second_stages(tuner, gammas, l1_ratios)
+        choice = self._search(tuner, recipes)
+        point = self._adopt(tuner, choice)
+
+        recipe, design = choice.best.recipes[0], tuner.whole.design
+        self.gamma_, self.l1_ratio_ = recipe.settings["gamma"], recipe.l1_ratio
+        self.adaptive_weights_ = np.where(recipe.factor > 0, recipe.l1_weights, 0.0)
+        self.pilot_alpha_, self.pilot_coef_ = self.alpha_, self.coef_.copy()
+        if self.gamma_ > 0 and self.l1_ratio_ in pilots:
+            first, coefs = pilots[self.l1_ratio_]
+            self.pilot_alpha_ = first.alpha
+            self.pilot_coef_ = coefs[0] / design.scale if self.standardize else coefs[0]
+        self._has_offset, self._has_entry = offset is not None, entry is not None
+        self.strata_ = outcome.levels
+        self.unique_times_ = np.unique(outcome.time[weights.values > 0])
+        predictor = tuner.whole.predict(point)[0] + design.center @ self.coef_
+        n_strata = 1 if outcome.levels is None else len(outcome.levels)
+        self._baseline = Baseline(sample.likelihood, predictor, n_strata)
+        return self
+
+    def _second_stages(
+        self, tuner: Tuner, gammas: list[float], l1_ratios: list[float]
+    ) -> tuple[list[list[Recipe]], dict[float, tuple[Choice, list[Floats]]]]:
+        """Fit the pilots; return the candidates for the last stage, and each l1_ratio's pilot."""
+        alpha = self._fixed_alpha if self.pilot_alpha is None else self.pilot_alpha
+        recipes, pilots = [], {}
+        for l1_ratio in l1_ratios:
+            plain = self._recipe(l1_ratio, ridge=self.ridge)
+            if any(gammas) and l1_ratio > 0 and self._selects(plain):
+                if self._fixed_alpha is None or len(gammas) * len(l1_ratios) > 1:
+                    tuner.split()  # every fold then learns its own pilot
+                first = tuner.search([[plain]], alpha, rule="min", refit=False)
+                pilots[l1_ratio] = first, self._pilot_coefs(tuner, first)
+            for gamma in gammas:
+                each = [replace(plain, settings={"gamma": gamma, "l1_ratio": l1_ratio})]
+                if gamma > 0 and l1_ratio in pilots:
+                    weights = [_adaptive_weights(pilot, gamma) for pilot in pilots[l1_ratio][1]]
+                    each = [replace(each[0], l1_weights=l1) for l1 in weights]
+                recipes.append(each)
+        return recipes, pilots
+
+    def predict(self, X: Any, *, offset: ArrayLike | None = None) -> Floats:
+        """Return the risk score ``X @ coef_ + offset``. Higher means an earlier event."""
+        return self._linear_predictor(X, offset)
+
+    def score(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        strata: ArrayLike | None = None,
+        entry: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> float:
+        """Return Harrell's concordance, over pairs that share a stratum and a time at risk."""
+        risk = self.predict(X, offset=offset)
+        self._require("strata", strata, self.strata_ is not None)
+        self._require("entry", entry, self._has_entry)
+        outcome = read_outcome(y, len(risk), strata=strata, entry=entry, offset=None)
+        return concordance(outcome, risk, check_sample_weight(sample_weight, len(risk)))
+
+    def _stratum_codes(self, strata: ArrayLike | None, n_rows: int) -> Ints:
+        self._require("strata", strata, self.strata_ is not None)
+        if strata is None:
+            return np.zeros(n_rows, np.intp)
+        if self.strata_ is None:
+            raise ValueError("This model was fitted without strata, so it has one baseline hazard.")
+        codes, levels = encode_ids("strata", strata, n_rows)
+        known = pd.Index(self.strata_).get_indexer(pd.Index(levels))
+        if known.min() < 0:
+            level = levels.tolist()[known.argmin()]
+            raise ValueError(
+                f"The stratum {level!r} was not seen in fit, so it has no baseline hazard."
+                + suggest(str(level), self.strata_.tolist())
+            )
+        return known[codes]
+
+    def _curves(
+        self,
+        X: Any,
+        strata: ArrayLike | None,
+        offset: ArrayLike | None,
+        times: ArrayLike | None,
+        *,
+        survival: bool,
+        return_array: bool,
+    ) -> Any:
+        risk = self.predict(X, offset=offset)
+        grid = self.unique_times_
+        if times is not None:
+            grid = row_numbers("times", np.ravel(times), np.size(times))
+        table = self._baseline.cumulative_hazards(
+            risk, self._stratum_codes(strata, len(risk)), grid
+        )
+        if survival:
+            np.exp(np.negative(table, out=table), out=table)
+        return (
+            table if return_array or times is not None else as_curves(grid, table, float(survival))
+        )
+
+    def predict_survival_function(
+        self,
+        X: Any,
+        return_array: bool = False,
+        *,
+        times: ArrayLike | None = None,
+        strata: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> Any:
+        """Return each row's probability of surviving past each time.
+
+        The result is an array of scikit-survival step functions. With `return_array` it is a
+        table with a column for each of `unique_times_`, and with `times` one for each of those.
+        """
+        return self._curves(X, strata, offset, times, survival=True, return_array=return_array)
+
+    def predict_cumulative_hazard_function(
+        self,
+        X: Any,
+        return_array: bool = False,
+        *,
+        times: ArrayLike | None = None,
+        strata: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> Any:
+        """Return each row's cumulative hazard, in the forms of `predict_survival_function`."""
+        return self._curves(X, strata, offset, times, survival=False, return_array=return_array)
+
+    def predict_median(
+        self, X: Any, *, strata: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> Floats:
+        """Return each row's median survival time, or inf if its curve stays above a half."""
+        risk = self.predict(X, offset=offset)
+        return self._baseline.medians(risk, self._stratum_codes(strata, len(risk)))
+
+    def summary(self) -> pd.DataFrame:
+        """Return a table with ``coef``, ``hazard_ratio`` and ``selected`` for each feature.
+
+        If no selection or shrinkage took place (``alpha=0``, or every column in ``keep``), it also
+        has ``std_err``, ``z``, ``p_value`` and the 95% interval ``lower`` to ``upper`` of ``coef``.
+        They are robust if there are clusters or sampling weights.
+        """
+        table = super().summary()
+        with np.errstate(over="ignore"):
+            table.insert(1, "hazard_ratio", np.exp(self.coef_))
+        return table
