@@ -25,7 +25,9 @@ def _is_binomial(estimator: "SPACLassoGLM") -> bool:
 class SPACLassoGLM(PenalizedModel):
     """Generalised linear model with the semi-standard partial covariance (SPAC) Lasso."""
 
-    __metadata_request__fit: ClassVar = dict.fromkeys(["sample_weight", "cluster", "offset"], True)
+    __metadata_request__fit: ClassVar = dict.fromkeys(
+        ["sample_weight", "cluster", "time", "offset"], True
+    )
     __metadata_request__score: ClassVar = dict.fromkeys(["sample_weight", "offset"], True)
     __metadata_request__predict: ClassVar = {"offset": True}
     __metadata_request__predict_proba: ClassVar = {"offset": True}
@@ -35,8 +37,10 @@ class SPACLassoGLM(PenalizedModel):
         self,
         family: str = "gaussian",
         *,
+        penalty: str = "lasso",
         spac_power: float | str = "auto",
-        precision: str = "auto",
+        precision: str | ArrayLike = "auto",
+        correlation: str = "independence",
         alpha: float | str = "auto",
         alphas: int | ArrayLike = 100,
         l1_ratio: float = 1.0,
@@ -55,8 +59,10 @@ class SPACLassoGLM(PenalizedModel):
         random_state: Any = 0,
     ) -> None:
         self.family = family
+        self.penalty = penalty
         self.spac_power = spac_power
         self.precision = precision
+        self.correlation = correlation
         self.alpha = alpha
         self.alphas = alphas
         self.l1_ratio = l1_ratio
@@ -105,11 +111,14 @@ class SPACLassoGLM(PenalizedModel):
         sample_weight: ArrayLike | None = None,
         *,
         cluster: ArrayLike | None = None,
+        time: ArrayLike | None = None,
         offset: ArrayLike | None = None,
     ) -> Self:
         """Tune and fit the model."""
         check_option("family", self.family, FAMILIES)
         check_option("precision", self.precision, ("auto", "inverse", "nodewise"))
+        check_option("penalty", self.penalty, ("lasso",))
+        check_option("correlation", self.correlation, ("independence",))
         check_number("l1_ratio", self.l1_ratio, 0, 1)
         X = self._check_training_matrix(X)
         n_rows, family = X.shape[0], FAMILIES[self.family]
