@@ -59,11 +59,9 @@ class CoxLoss:
         factors = self._term_weight / risks.denominators**2
 
         def product(rows: Floats) -> Floats:
-            # Single precision would flush the lightest risk sets to zero.
-            dtype = rows.dtype if risks.denominators.min() > 1e-25 else np.dtype(float)
-            terms = risks.gather(rows.astype(dtype, copy=False))
+            terms = risks.gather(rows)
             terms *= factors
-            result = risks.spread(terms, dtype).astype(rows.dtype, copy=False)
+            result = risks.spread(terms, rows.dtype)
             return np.subtract(rows * expected.astype(rows.dtype), result, out=result)
 
         return Curvature(expected, product)

@@ -15,6 +15,8 @@ from skpenal._solver.jit import kernel
 
 #: The most events, counting repeats, that Efron's rule takes as frequency weights.
 MAX_TERMS = 50_000_000
+#: The lightest risk set, relative to the highest risk, that single precision can hold.
+SINGLE_FLOOR = 1e-25
 
 
 class RiskSets:
@@ -189,14 +191,19 @@ class RunningRisks:
 
     def __init__(self, sets: RiskSets, log_risks: Floats) -> None:
         self._layout = sets.layout
-        self.shift = log_risks.max(axis=1, keepdims=True)
+        self.shift = log_risks.max(axis=1, keepdims=True, initial=-1e30)
         log_risks -= self.shift
         self._risks = np.exp(log_risks, out=log_risks)
         self.denominators = self._sums(self._risks)
-        floor: Floats | float = 1e-25 if log_risks.dtype == np.float32 else 1e-100
+        floor: Floats | float = SINGLE_FLOOR if log_risks.dtype == np.float32 else 1e-100
         if sets.delayed:
             floor = 1e-9 * self._risks.sum(axis=1, keepdims=True)
         self.accurate = not (self.denominators < floor).any()
+
+    def _risks_for(self, dtype: np.dtype) -> Floats:
+        if dtype == self._risks.dtype or (self.denominators < SINGLE_FLOOR).any():
+            return self._risks
+        return self._risks.astype(dtype)
 
     def _sums(self, values: Floats) -> Floats:
         out = np.empty((len(values), len(self._layout[-1])))
@@ -204,12 +211,13 @@ class RunningRisks:
         return out
 
     def gather(self, rows: Floats) -> Floats:
-        return self._sums(np.multiply(rows, self._risks.astype(rows.dtype, copy=False), order="C"))
+        return self._sums(np.multiply(rows, self._risks_for(rows.dtype), order="C"))
 
     def spread(self, terms: Floats, dtype: np.dtype) -> Floats:
-        out = np.empty((len(terms), self._risks.shape[1]), dtype)
-        _spread(*self._layout, terms, self._risks.astype(dtype, copy=False), out)
-        return out
+        risks = self._risks_for(dtype)
+        out = np.empty((len(terms), risks.shape[1]), risks.dtype)
+        _spread(*self._layout, terms, risks, out)
+        return out.astype(dtype, copy=False)
 
 
 class TreeRisks:
