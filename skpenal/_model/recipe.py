@@ -136,9 +136,10 @@ class Recipe:
     ) -> tuple[Path, Ints]:
         """Solve on all columns, then to full precision on those in or near the support."""
         alphas = np.array([alpha])
-        if start is not None and not problem.loss.quadratic and np.ptp(problem.predict(start)) > 15:
+        if start is not None and not problem.loss.quadratic:
             # A start that is already far along a diverging direction would hide the divergence.
-            start = replace(start, coefs=start.coefs / 2, intercepts=start.intercepts / 2)
+            share = min(1, 10 / max(np.ptp(problem.predict(start)), 1))
+            start = replace(start, coefs=start.coefs * share, intercepts=start.intercepts * share)
         solver = self._solver(problem, penalty, start=start, n_alphas=1, tol=min(self.tol, 1e-4))
         rough, near = solver.solve(alphas), solver.contenders()
         del solver
