@@ -1,1 +1,5 @@
-"""Feature screening with instruments."""
+"""Feature screening with instruments in a partially linear model."""
+
+from skpenal.screening._screener import IVPartialLinearScreener
+
+__all__ = ["IVPartialLinearScreener"]

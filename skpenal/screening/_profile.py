@@ -1,0 +1,68 @@
+"""Removing the smooth term, the mean and the control columns from other columns."""
+
+import numpy as np
+
+from skpenal._solver.arrays import Floats, Ints
+from skpenal.screening._smoother import Smoother
+
+#: A column with less than this share of its sum of squares left is taken to be explained.
+EXPLAINED = 1e-11
+
+
+def orthonormalize(columns: Floats) -> tuple[Floats, Ints]:
+    """Return a basis, and the positions of the columns that earlier ones do not explain."""
+    basis = np.empty(columns.shape, order="F")
+    kept: list[int] = []
+    for j, column in enumerate(columns.T):
+        known, rest = basis[:, : len(kept)], column
+        for _ in range(2):  # the second sweep removes the rounding error of the first
+            rest = rest - known @ (known.T @ rest)
+        if rest @ rest > EXPLAINED * (column @ column):
+            basis[:, len(kept)] = rest / np.linalg.norm(rest)
+            kept.append(j)
+    return basis[:, : len(kept)], np.array(kept, dtype=np.intp)
+
+
+class Profile:
+    """The map ``(I - Q Q')(I - S)``: S smooths, and Q spans a constant and smoothed controls."""
+
+    def __init__(self, n_rows: int, smoother: Smoother | None, controls: Floats | None) -> None:
+        self.smoother = smoother
+        self._basis = np.full((n_rows, 1), n_rows**-0.5)
+        if controls is not None:
+            self._basis = orthonormalize(np.hstack([self._basis, self.apply(controls)]))[0]
+        #: Products with these columns are what the projection takes from a sum of squares.
+        self.directions = self._unsmooth(self._basis)
+        self.form = None
+        self.degrees_of_freedom = float(self._basis.shape[1])
+        if smoother is not None:
+            self.form = smoother.explained_form()
+            self.degrees_of_freedom += np.trace(smoother.basis.T @ smoother.basis @ self.form) - 1
+
+    def apply(self, columns: Floats) -> Floats:
+        """Return what is left of a vector or of columns; exactly 0 if that is only rounding."""
+        rest = columns - columns[0]
+        before = np.einsum("i...,i...->...", rest, rest)
+        if self.smoother is not None:
+            rest -= self.smoother.smooth(rest)
+        rest -= self._basis @ (self._basis.T @ rest)
+        after = np.einsum("i...,i...->...", rest, rest)
+        rest *= is_left(after, before, columns[0], len(rest))
+        return rest
+
+    def adjoint(self, targets: Floats) -> Floats:
+        """Return v such that ``x' v`` is the product of the profiled x with `targets`."""
+        return self._unsmooth(targets - self._basis @ (self._basis.T @ targets))
+
+    def _unsmooth(self, columns: Floats) -> Floats:
+        if self.smoother is None:
+            return columns
+        return columns - self.smoother.smooth(columns, transpose=True)
+
+
+def is_left(after: Floats, before: Floats, origin: Floats, n_rows: int) -> Floats:
+    """Say whether a profiled sum of squares is more than rounding.
+
+    `before` is the sum of squares about `origin`, one of the column's values.
+    """
+    return after > EXPLAINED * before + n_rows * np.square(8 * np.finfo(float).eps * origin)

@@ -1,0 +1,158 @@
+"""The marginal scores, and the joint ranking of the best candidates."""
+
+import numpy as np
+
+from skpenal._solver.arrays import Bools, Floats, Ints
+from skpenal.screening._clusters import Clusters
+from skpenal.screening._forward import ForwardSearch, Selection
+from skpenal.screening._instruments import Instruments, critical_value
+from skpenal.screening._reduced_form import LEVEL, ReducedForm
+from skpenal.screening._table import Table, largest
+
+#: The most candidates that one score nominates. Without a cap, time grows as rows squared.
+MAX_NOMINEES = 300
+#: The largest score of 19 shuffles is exceeded by chance in one data set of 20.
+N_SHUFFLES = 19
+
+
+def default_size(n_rows: int) -> int:
+    """Return the customary size of a screen, n / log n."""
+    return int(n_rows / np.log(n_rows))
+
+
+class Screen:
+    """Scores the columns of `table` against the profiled response.
+
+    Without `instruments`, every column is its own. `kept` and `exogenous` mark columns.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        y: Floats,
+        instruments: Instruments | None,
+        clusters: Clusters,
+        *,
+        kept: Bools,
+        exogenous: Bools,
+        shuffle: bool,
+    ) -> None:
+        self.table, self.y, self.instruments, self.clusters = table, y, instruments, clusters
+        self.kept, self.exogenous = kept, exogenous
+        self.reduced_form = None if instruments is None else ReducedForm(instruments, y)
+        self._signal = y if self.reduced_form is None else self.reduced_form.fitted
+        targets = np.column_stack([self._signal, y])
+        products, peaks = table.scan(targets, self._shuffled_signals() if shuffle else None)
+        self.scores, self._plain = np.square(products)
+        self.chance_score = float(peaks[~kept].max(initial=0) ** 2)
+        self._n_tests = int(np.count_nonzero(table.inverse_scale[~kept])) or 1
+
+        #: The columns that have a first stage, their values, and their fits.
+        self._pool: Ints = np.empty(0, dtype=np.intp)
+        self._values = self._fitted = np.empty((len(y), 0))
+        self._used: dict[int, Ints] = {}
+        #: The best columns in order, and those of them that the model needs.
+        self.leaders = self.chosen = self._pool
+        #: Other columns that explain the response as well as the chosen ones.
+        self.rivals = self._pool
+
+    def _shuffled_signals(self) -> Floats:
+        shuffled = np.column_stack([self.clusters.shuffle(self.y) for _ in range(N_SHUFFLES)])
+        if self.reduced_form is None:
+            return shuffled
+        # A shuffled response has a small fit, so a real fit correlates more even with noise.
+        signals = [self.clusters.shuffle(self._signal) for _ in range(N_SHUFFLES)]
+        return np.column_stack([self.reduced_form.refit(shuffled), *signals])
+
+    def search_jointly(self) -> None:
+        """Select among the best columns, then look again for what that model leaves unexplained."""
+        count = min(2 * default_size(len(self.y)), MAX_NOMINEES)
+        self._admit(np.flatnonzero(self.kept), self._nominate([self.scores, self._plain], count))
+        n_forced = int(self.kept[self._pool].sum())
+        model = np.append(np.arange(n_forced), self._select(lenience=2).model)
+        if len(model) and len(self._pool) - n_forced < self._n_tests:
+            fitted, values = self._fitted[:, model], self._values[:, model]
+            residual = (self.y - values @ np.linalg.lstsq(fitted, self.y)[0])[:, None]
+            if self.reduced_form is not None:
+                residual = np.hstack([self.reduced_form.refit(residual), residual])
+            strengths = np.abs(self.table.scan(residual)[0])
+            strengths[:, self._pool] = 0
+            self._admit(self._nominate(list(strengths), max(count // 2, 1)))
+        self._settle()
+
+    def search_among(self, selected: Bools) -> None:
+        """Choose a model among the `selected` columns, for its coefficients."""
+        nominees = self._nominate([self.scores * selected], 2 * MAX_NOMINEES)
+        self._admit(np.flatnonzero(self.kept), nominees)
+        self._settle()
+
+    def _nominate(self, strengths: list[Floats], count: int) -> Ints:
+        """Return the strongest columns by each measure, best score first."""
+        columns = np.unique(np.concatenate([largest(s * ~self.kept, count) for s in strengths]))
+        return columns[np.argsort(-self.scores[columns].astype(np.float32), kind="stable")]
+
+    def _admit(self, *groups: Ints) -> None:
+        columns = np.concatenate(groups)
+        columns = columns[self.table.inverse_scale[columns] > 0]
+        values = fitted = self.table.take(columns)
+        endogenous = ~self.exogenous[columns]
+        if self.instruments is not None and endogenous.any():
+            fitted = values.copy()
+            fitted[:, endogenous], used = self.instruments.first_stages(
+                values[:, endogenous], self._n_tests
+            )
+            self._used.update(zip(columns[endogenous].tolist(), used, strict=True))
+        self._pool = np.append(self._pool, columns)
+        self._values = np.hstack([self._values, values])
+        self._fitted = np.hstack([self._fitted, fitted])
+
+    def _select(self, lenience: float = 1) -> Selection:
+        if not len(self._pool):
+            return Selection(self._pool, 0)
+        clusters, n_rows = self.clusters, len(self.y)
+        effect = clusters.design_effect(
+            clusters.correlation(self._fitted), clusters.correlation(self.y)
+        )
+        n_forced = int(self.kept[self._pool].sum())
+        information = max(n_rows - self.table.profile.degrees_of_freedom, 1) / effect
+        self._search = ForwardSearch(self._fitted, self.y, n_forced, information)
+        penalty = critical_value(0.05, self._n_tests) / lenience
+        return self._search.select(penalty, default_size(n_rows))
+
+    def _settle(self) -> None:
+        selection = self._select()
+        self.leaders, self.chosen = self._pool[selection.order], self._pool[selection.model]
+        if self.instruments is not None and not self.exogenous[self.chosen].all():
+            # A copy of a chosen column is the same predictor, and no rival to it.
+            likeness = np.abs(self._values[:, selection.model].T @ self._values) / len(self.y)
+            allowed = likeness.max(axis=0) < 0.99
+            self.rivals = self._pool[self._search.rivals(selection.model, allowed)]
+
+    def order(self, *, joint: bool) -> Ints:
+        """Return all columns from best to worst, the kept ones first."""
+        key = -self.scores
+        if joint:
+            key[self.leaders] = -np.inf
+        key[self.kept] = -np.inf
+        first = np.append(np.flatnonzero(self.kept), self.leaders[: None if joint else 0])
+        return np.append(first, np.argsort(key, kind="stable")[len(first) :])
+
+    def instruments_of(self, columns: Ints) -> list[Ints]:
+        """Return the instruments that the first stage of each endogenous column uses."""
+        assert self.instruments is not None
+        new = np.array([j for j in columns.tolist() if j not in self._used], dtype=np.intp)
+        if len(new):
+            used = self.instruments.first_stages(self.table.take(new), self._n_tests)[1]
+            self._used.update(zip(new.tolist(), used, strict=True))
+        return [self._used[j] for j in columns.tolist()]
+
+    def doubt(self) -> str | None:
+        """Return the reason why the ranking says nothing, if there is one."""
+        if self.reduced_form is None or len(self.chosen):
+            return None
+        if not self.reduced_form.informative:
+            return "The instruments carry no detectable information about y"
+        statistic = len(self.y) * self.scores.max() / np.square(self._signal).mean()
+        if statistic < critical_value(LEVEL, self._n_tests):
+            return "The part of y that the instruments explain is unrelated to the predictors"
+        return None

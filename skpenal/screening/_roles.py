@@ -1,0 +1,135 @@
+"""Checking the matrices, and sorting the columns of X into predictors, instruments and u."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
+
+from skpenal._model.inputs import column_positions, row_numbers
+from skpenal._solver.arrays import Floats, Ints, Matrix
+from skpenal.screening._table import Source, is_lazy
+
+#: Numbers of any type are read as they are, and NaN is found in the first pass over them.
+AS_GIVEN: dict[str, Any] = {
+    "accept_sparse": ("csc", "csr"),
+    "dtype": "numeric",
+    "ensure_all_finite": False,
+}
+
+
+def _check_lazy(name: str, matrix: Matrix) -> None:
+    if not hasattr(matrix, "chunks") or matrix.ndim != 2 or np.isnan(matrix.shape).any():
+        raise ValueError(
+            f"A Dask {name} must be a 2-D array of known shape. Use to_dask_array(lengths=True) "
+            "on a DataFrame, or compute_chunk_sizes() on an array."
+        )
+    if matrix.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers; got dtype {matrix.dtype}.")
+
+
+def read_matrix(estimator: Any, X: Any, *, reset: bool) -> Matrix:
+    """Check X without computing a Dask array or copying an array."""
+    if is_lazy(X):
+        _check_lazy("X", X)
+        return validate_data(estimator, X, reset=reset, skip_check_array=True)
+    return validate_data(estimator, X, reset=reset, **AS_GIVEN)
+
+
+class Roles:
+    """The part that each column plays in one fit.
+
+    `kept` and `exogenous` mark the `predictors`, which are positions in X. The instruments are
+    the columns of Z or `instruments`, followed by the exogenous predictors.
+    """
+
+    def __init__(self, estimator: Any, X: Matrix, Z: Any, u: Any) -> None:
+        n_rows, n_columns = X.shape
+        work = {"n_jobs": estimator.n_jobs, "verbose": estimator.verbose}
+        self.X = Source("X", X, getattr(estimator, "feature_names_in_", None), **work)
+        instruments, self.smooth, exogenous, keep = (
+            np.sort(column_positions(estimator, name, getattr(estimator, name)))
+            for name in ("instruments", "smooth", "exogenous", "keep")
+        )
+        if len(instruments) and Z is not None:
+            raise ValueError("Give the instruments as columns of X or as Z, not both.")
+        if (
+            estimator.instruments is not None
+            and Z is None
+            and not len(instruments) + len(exogenous)
+        ):
+            raise ValueError("instruments is empty. Use None to screen without instruments.")
+        if len(self.smooth) + (u is not None) > 1:
+            raise ValueError("There can be one smooth variable: one column of X, or else u.")
+        self.instruments = np.setdiff1d(instruments, exogenous)
+        for first, second, shared in [
+            ("instruments", "keep", np.intersect1d(self.instruments, keep)),
+            ("smooth", "instruments", np.intersect1d(self.smooth, instruments)),
+            ("smooth", "exogenous", np.intersect1d(self.smooth, exogenous)),
+            ("smooth", "keep", np.intersect1d(self.smooth, keep)),
+        ]:
+            if len(shared):
+                raise ValueError(
+                    f"Column {self.label(shared[:1]).tolist()[0]!r} is in both {first} and "
+                    f"{second}. Give it one role; a control belongs in keep and exogenous."
+                )
+
+        is_predictor = np.ones(n_columns, dtype=bool)
+        is_predictor[self.instruments] = is_predictor[self.smooth] = False
+        self.predictors = np.flatnonzero(is_predictor)
+        if not len(self.predictors):
+            raise ValueError("X has no predictors: every column is an instrument or smooth.")
+        self.kept = np.isin(self.predictors, keep)
+        self.exogenous = np.isin(self.predictors, exogenous)
+        self.controls = self.predictors[self.kept & self.exogenous]
+
+        self.Z = None if Z is None else Source("Z", *_read_instruments(Z, n_rows), **work)
+        self._outside = self.instruments if self.Z is None else np.arange(self.Z.matrix.shape[1])
+        self._inside = exogenous
+        if not len(self._outside) + len(exogenous):
+            self.exogenous[:] = True
+
+        self.u: Floats | None = None if u is None else row_numbers("u", u, n_rows)
+        if len(self.smooth):
+            self.u = self.X.take(self.smooth)[:, 0]
+
+    def label(self, columns: Ints) -> Any:
+        """Return the names of columns of X, or their positions if they have none."""
+        return columns if self.X.labels is None else self.X.labels[columns]
+
+    def instrument_parts(self) -> list[tuple[Source, Ints]]:
+        """Return where the instruments are."""
+        return [(self.Z or self.X, self._outside), (self.X, self._inside)]
+
+    def as_instruments(self, predictors: Ints) -> Ints:
+        """Return the places among the instruments of those `predictors` that are exogenous."""
+        inside = np.isin(self._inside, self.predictors[predictors])
+        return len(self._outside) + np.flatnonzero(inside)
+
+    def instrument_columns(self, places: Ints) -> Ints:
+        """Return the positions in X of some instruments, when there is no Z."""
+        return np.append(self._outside, self._inside)[places]
+
+    def instrument_labels(self, places: Ints) -> Any:
+        """Return the names, or else positions, of the instruments that are not predictors."""
+        columns = self._outside[places[places < len(self._outside)]]
+        labels = (self.Z or self.X).labels
+        return columns if labels is None else labels[columns]
+
+
+def _read_instruments(Z: Any, n_rows: int) -> tuple[Matrix, Any]:
+    """Return Z as a matrix, and its column names if it has any."""
+    if isinstance(Z, pd.Series):
+        Z = Z.to_frame()
+    labels = np.array(list(Z.columns), dtype=object) if hasattr(Z, "columns") else None
+    if is_lazy(Z):
+        _check_lazy("Z", Z)
+    else:
+        if not sparse.issparse(Z) and labels is None and np.ndim(Z) == 1:
+            Z = np.asarray(Z)[:, None]
+        Z = check_array(Z, input_name="Z", **AS_GIVEN)
+    if Z.shape[0] != n_rows:
+        raise ValueError(f"Z must have a row for each of {n_rows} rows of X; got shape {Z.shape}.")
+    return Z, labels
