@@ -1,0 +1,110 @@
+"""Time 100-point paths beside the peers: python benchmarks/paths.py {core,added,drawn}.
+
+Every run is written to results/paths_<suite>.csv. A peer is stopped once it is clearly slower
+than the fastest peer so far, since only that one is compared.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from cells import ADDED, CORE, drawn_cells, kkt_error, make_data
+from runner import job, timed
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def peers(cell, suite):
+    """Return the libraries that can solve the cell. The headline compares with fewer."""
+    libraries = ["glmnet", "adelie"]
+    # scikit-survival has no strata, entry times or Efron ties.
+    if cell.model == "cox" and not cell.extra and cell.rho:
+        libraries.append("sksurv")
+    if suite == "added":
+        libraries += {
+            "gaussian": ["sklearn", "skglm", "glum"],
+            "binomial": ["skglm", "glum"],
+            "poisson": ["glum"],
+            "cox": [],
+        }[cell.model]
+    return libraries
+
+
+def measure(cell, suite, cap):
+    """Yield a record for each library and tolerance."""
+    data = make_data(cell)
+    X, vector = data["X"], np.ones(cell.n, data["X"].dtype)
+    with threadpool_limits(1):
+        one_pass = timed(lambda: X.T @ vector)[0]
+    shared = {"cell": str(cell), "model": cell.model, "one_pass": one_pass}
+    shared["values"] = X.nnz if sparse.issparse(X) else X.size
+    with job(data, cell.model, cell.l1_ratio) as run:
+        run("skpenal", repeats=1)  # fills the compilation cache
+        too_slow = {}
+        for mode in ("skpenal", "default", "tight"):
+            fastest = cap
+            for library in ["skpenal"] if mode == "skpenal" else peers(cell, suite):
+                if too_slow.get(library, 0) >= fastest:  # a tighter tolerance is no faster
+                    record = {"status": "time-out", "seconds": too_slow[library]}
+                    yield shared | record | {"library": library, "mode": mode}
+                    continue
+                result, error = run(library, mode == "tight", fastest), np.nan
+                if result.status == "ok" and len(result.coefs) < len(data["alphas"]):
+                    result.status = "incomplete"
+                if result.status == "ok":
+                    error = kkt_error(cell, data, result.coefs, result.intercepts)
+                    fastest = min(fastest, result.seconds)
+                too_slow[library] = result.seconds
+                record = {"status": result.status, "seconds": result.seconds, "kkt": error}
+                yield shared | record | {"library": library, "mode": mode}
+
+
+def compare(runs):
+    """Return a row for each cell, with the fastest peer at each tolerance."""
+    rows = []
+    for (cell, model), group in runs.groupby(["cell", "model"], sort=False):
+        ours = group[group["mode"] == "skpenal"].iloc[0]
+        row = {"cell": cell, "model": model, "seconds": ours["seconds"], "kkt": ours["kkt"]}
+        row["passes"] = ours["seconds"] / ours["one_pass"]
+        for mode in ("default", "tight"):
+            usable = group[(group["mode"] == mode) & group["status"].isin(["ok", "time-out"])]
+            best = usable.sort_values(["seconds", "status"]).iloc[0]
+            row |= {
+                f"{mode}_peer": best["library"] if best["status"] == "ok" else "time-out",
+                f"{mode}_seconds": best["seconds"],
+                f"{mode}_kkt": best["kkt"],
+                f"{mode}_gain": best["seconds"] / ours["seconds"],
+            }
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", choices=["core", "added", "drawn"])
+    parser.add_argument("--seed", type=int, default=1, help="of the drawn shapes")
+    parser.add_argument("--shapes", type=int, default=5, help="how many to draw")
+    parser.add_argument("--cap", type=float, default=60, help="seconds for one peer")
+    parser.add_argument("--only", type=int, nargs="+", help="positions of cells; saves nothing")
+    options = parser.parse_args()
+    suite = options.suite
+    cells = {"core": CORE, "added": ADDED}.get(suite) or drawn_cells(options.seed, options.shapes)
+    records = []
+    for cell in [cells[k] for k in options.only] if options.only else cells:
+        records += measure(cell, suite, options.cap)
+        print(cell, cell.model, flush=True)
+    runs = pd.DataFrame(records)
+    if not options.only:
+        runs.to_csv(RESULTS / f"paths_{suite}.csv", index=False, float_format="%.4g")
+    table = compare(runs)
+    print(table.to_string(index=False, float_format="%.3g"))
+    for mode in ("tight", "default"):
+        gains = table[f"{mode}_gain"]
+        print(f"{mode}: geometric mean {np.exp(np.log(gains).mean()):.1f}, least {gains.min():.2f}")
+
+
+if __name__ == "__main__":
+    main()

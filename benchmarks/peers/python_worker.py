@@ -1,0 +1,140 @@
+"""Times one Python library on the job in the folder given. See ../runner.py for the files."""
+
+import json
+import os
+import sys
+import warnings
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+from scipy import sparse
+
+
+def survival(data):
+    y = np.empty(len(data["y"]), [("event", bool), ("time", float)])
+    y["event"], y["time"] = data["y"], data["time"]
+    return y
+
+
+def fit_skpenal(job, X, data):
+    from skpenal import cox_path, glm_path
+
+    options = {"alphas": data["alphas"], "l1_ratio": job["l1_ratio"], "standardize": False}
+    if job["model"] == "cox":
+        rows = {key: data.get(key) for key in ("strata", "entry")}
+        path = cox_path(X, survival(data), **rows, **options)
+    else:
+        path = glm_path(X, data["y"], family=job["model"], **options)
+    return path.coefs, path.intercepts
+
+
+def fit_adelie(job, X, data):
+    import adelie
+
+    y, cox = data["y"].astype(X.dtype), job["model"] == "cox"
+    if cox:
+        strata = data["strata"].astype(int) if "strata" in data else None
+        family = adelie.glm.cox(data.get("entry", 0 * y), data["time"], y, strata=strata)
+    else:
+        family = getattr(adelie.glm, job["model"])(y)
+    tol = 1e-11 if job["tight"] else 1e-7
+    state = adelie.grpnet(
+        adelie.matrix.sparse(X) if sparse.issparse(X) else X,
+        family,
+        alpha=job["l1_ratio"],
+        lmda_path=data["alphas"].astype(X.dtype),
+        tol=tol,
+        irls_tol=tol,
+        max_iters=10**8,
+        intercept=not cox,
+        early_exit=False,
+        progress_bar=False,
+    )
+    return state.betas, state.intercepts
+
+
+def fit_sksurv(job, X, data):
+    from sksurv.linear_model import CoxnetSurvivalAnalysis
+
+    model = CoxnetSurvivalAnalysis(
+        alphas=data["alphas"], l1_ratio=job["l1_ratio"], tol=1e-11 if job["tight"] else 1e-7
+    ).fit(X, survival(data))
+    return model.coef_.T, np.zeros(len(model.alphas_))
+
+
+def fit_sklearn(job, X, data):
+    from sklearn.linear_model import Lasso, lasso_path
+
+    options = {"tol": 1e-7 if job["tight"] else 1e-4, "max_iter": 10**6}
+    if sparse.issparse(X):  # lasso_path has no intercept, and cannot centre a sparse matrix
+        return warm_path(Lasso(warm_start=True, **options), X, data["y"], data["alphas"])
+    mean = data["y"].mean()
+    coefs = lasso_path(X, data["y"] - mean, alphas=data["alphas"], **options)[1]
+    return coefs.T, np.full(len(data["alphas"]), mean)
+
+
+def warm_path(model, X, y, alphas):
+    coefs, intercepts = [], []
+    for alpha in alphas:
+        model.set_params(alpha=alpha).fit(X, y)
+        coefs.append(np.ravel(model.coef_).copy())
+        intercepts.append(np.ravel(model.intercept_)[0])
+    return np.array(coefs), np.array(intercepts)
+
+
+def fit_skglm(job, X, data):
+    from skglm import Lasso, SparseLogisticRegression
+
+    kind = Lasso if job["model"] == "gaussian" else SparseLogisticRegression
+    # Its tolerance is an absolute KKT residual.
+    model = kind(warm_start=True, tol=1e-4 * (data["alphas"][-1] if job["tight"] else 1))
+    return warm_path(model, X, data["y"], data["alphas"])
+
+
+def fit_glum(job, X, data):
+    from glum import GeneralizedLinearRegressor
+
+    model = GeneralizedLinearRegressor(
+        family=job["model"],
+        alphas=data["alphas"],
+        alpha_search=True,
+        l1_ratio=job["l1_ratio"],
+        gradient_tol=1e-4 * (data["alphas"][-1] if job["tight"] else 1),
+    ).fit(X, data["y"])
+    return model.coef_path_, model.intercept_path_
+
+
+def main():
+    os.chdir(sys.argv[1])
+    warnings.simplefilter("ignore")
+    job = json.loads(Path("job.json").read_text())
+    data = {file.stem: np.fromfile(file) for file in Path().glob("*.bin")}
+    X, shape = data.pop("X"), (job["n"], job["p"])
+    if "indptr" in data:
+        indices, pointers = (data.pop(key).astype(np.int32) for key in ("indices", "indptr"))
+        X = sparse.csc_matrix((X, indices, pointers), shape)
+    else:
+        X = np.asarray(X.reshape(shape, order="F"), job["dtype"], job["order"])
+    fit = globals()["fit_" + job["library"]]
+
+    # Imports and compilation happen on a small problem of the same types.
+    if sparse.issparse(X):
+        corner = sparse.csc_matrix(np.random.default_rng(0).standard_normal((150, 40)))
+    else:
+        corner = X[:150, :40].copy(job["order"])
+    small = {key: value[:150] for key, value in data.items()} | {"alphas": data["alphas"][::33]}
+    fit(job, corner, small)
+    Path("started").touch()
+    times = []
+    while len(times) < job["repeats"] and sum(times) < 1:
+        start = perf_counter()
+        coefs, intercepts = fit(job, X, data)
+        times.append(perf_counter() - start)
+    coefs = coefs.toarray() if sparse.issparse(coefs) else coefs
+    np.append(min(times), coefs).astype(float).tofile("coefs.out")
+    np.asarray(intercepts, float).tofile("intercepts.out")
+
+
+if __name__ == "__main__":
+    main()
