@@ -132,12 +132,17 @@ class PenalizedModel(BaseEstimator):
             pilots.append(pilot)
         return pilots
 
+    def _refits(self, recipe: Recipe) -> bool:
+        """Say whether the chosen support is fitted again without the L1 term."""
+        by_criterion = self.criterion != "cv" and self._fixed_alpha is None
+        return self._selects(recipe) and (
+            by_criterion if self.refit == "auto" else bool(self.refit)
+        )
+
     def _adopt(self, tuner: Tuner, choice: Choice) -> Path:
         """Polish the chosen model, set the shared attributes and return its point."""
         recipe, path, problem = choice.best.recipes[0], choice.best.paths[0], tuner.whole
-        start, selects = path[[choice.index]], self._selects(recipe)
-        by_criterion = self.criterion != "cv" and self._fixed_alpha is None
-        refit = selects and (by_criterion if self.refit == "auto" else bool(self.refit))
+        start, selects, refit = path[[choice.index]], self._selects(recipe), self._refits(recipe)
         point, diverging = recipe.final_fit(problem, choice.alpha, start, refit=refit)
         if refit and len(diverging) and self.refit == "auto":
             # The support separates the response, and only the penalty keeps the fit finite.
@@ -158,13 +163,13 @@ class PenalizedModel(BaseEstimator):
         self.tuning_results_ = choice.table()
         self.n_iter_ = int(path.n_iter[: choice.index + 1].sum() + point.n_iter[0])
         self._kept = recipe.factor == 0
-        self._std_err = None
+        self._std_err = self._intercept_std_err = None
         fitted = np.flatnonzero(np.isfinite(recipe.factor))
         if not selects and not recipe.penalty(problem).ridge.any():
             errors = standard_errors(tuner.sample, problem.restrict(fitted), point.among(fitted))
             if errors is not None:
                 self._std_err = np.full(self.n_features_in_, np.nan)
-                self._std_err[fitted] = errors
+                self._std_err[fitted], self._intercept_std_err = errors[:-1], float(errors[-1])
                 self._std_err[diverging] = np.nan
         result = as_result(problem, point)
         self._intercept, self.coef_ = float(result.intercepts[0]), result.coefs[0]

@@ -21,12 +21,19 @@ LINEAR_APPROXIMATIONS = 3
 DIVERGENCE = 1.0
 
 
+def adaptive_weights(pilot: Floats, gamma: float) -> Floats:
+    """Return ``|pilot| ** -gamma``, which is inf where the pilot fit left a column out."""
+    with np.errstate(divide="ignore", over="ignore"):
+        return np.abs(pilot) ** -gamma
+
+
 @dataclass(frozen=True)
 class Recipe:
     """One candidate penalty. `settings` names what distinguishes it from the others tuned.
 
     `l1_weights` are the method's own weights. `slope` makes the penalty non-convex: it maps
-    ``|b| / (alpha * l1_ratio * l1_weight)`` to the share of the L1 penalty that remains.
+    ``|b| / (alpha * l1_ratio * l1_weight)`` to the share of the L1 penalty that remains. An
+    information criterion adds `handicap` to the recipe's scores.
     """
 
     factor: Floats
@@ -37,6 +44,7 @@ class Recipe:
     l1_weights: Floats | float = 1.0
     ridge: float | None = None
     slope: Callable[[Floats], Floats] | None = None
+    handicap: float = 0.0
     settings: dict[str, Any] = field(default_factory=dict)
 
     def penalty(self, problem: Problem) -> Penalty:

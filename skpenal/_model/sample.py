@@ -11,7 +11,7 @@ from skpenal._model.folds import make_folds
 from skpenal._model.weights import RowWeights
 from skpenal._solver.arrays import Floats, Ints, Matrix
 from skpenal._solver.design import Design, make_design
-from skpenal._solver.loss import Loss
+from skpenal._solver.loss import Curvature, Loss
 from skpenal._solver.path import Path
 from skpenal._solver.problem import Problem
 
@@ -58,6 +58,27 @@ class Sample(ABC):
     def row_scores(self, loss: Loss, predictor: Floats, columns: Floats) -> Floats:
         """Return each row's share of the gradient along each of `columns`, which are rows here."""
         return columns * loss.gradient(predictor[None].copy())
+
+    def information(self, loss: Loss, predictor: Floats) -> Curvature:
+        """Return the Hessian that standard errors rest on."""
+        return loss.curvature(predictor)
+
+    @property
+    def follows_likelihood(self) -> bool:
+        """Whether the likelihood can be trusted for the variance of a score."""
+        return self.cluster is None
+
+    def design_effects(self, loss: Loss, predictor: Floats, columns: Floats) -> Floats:
+        """Return how many times more each of `columns` gains by chance than `misfit` assumes."""
+        scores = self.row_scores(loss, predictor, columns)
+        robust = np.square(self.cluster_sums(scores)).sum(axis=1)
+        return np.maximum(robust / (self.independent_variance(scores) + 1e-300), 1)
+
+    def independent_variance(self, scores: Floats) -> Floats:
+        """Return the variance of the sum of each row of `scores`, were the rows of X unrelated."""
+        if not self.weights.counts:
+            return np.square(scores).sum(axis=1)
+        return np.square(scores) @ (1 / np.maximum(self.weights.values, 1))
 
     def problem(self, rows: Ints | None = None) -> Problem:
         """Return the problem on some rows, standardised on those rows alone."""

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from skpenal._model.base import PenalizedModel
 from skpenal._model.inputs import check_number, encode_ids, row_numbers, suggest
-from skpenal._model.recipe import Recipe
+from skpenal._model.recipe import Recipe, adaptive_weights
 from skpenal._model.tuning import Choice, Tuner
 from skpenal._model.weights import check_sample_weight, resolve_weights
 from skpenal._solver.arrays import Floats, Ints
@@ -25,11 +25,6 @@ def _choices(name: str, values: Any, high: float) -> list[float]:
     for choice in choices:
         check_number(name, choice, 0, high)
     return [float(choice) for choice in choices]
-
-
-def _adaptive_weights(pilot: Floats, gamma: float) -> Floats:
-    with np.errstate(divide="ignore", over="ignore"):
-        return np.abs(pilot) ** -gamma
 
 
 class CoxAdaptiveElasticNet(PenalizedModel):
@@ -259,7 +254,7 @@ class CoxAdaptiveElasticNet(PenalizedModel):
             for gamma in gammas:
                 each = [replace(plain, settings={"gamma": gamma, "l1_ratio": l1_ratio})]
                 if gamma > 0 and l1_ratio in pilots:
-                    weights = [_adaptive_weights(pilot, gamma) for pilot in pilots[l1_ratio][1]]
+                    weights = [adaptive_weights(pilot, gamma) for pilot in pilots[l1_ratio][1]]
                     each = [replace(each[0], l1_weights=l1) for l1 in weights]
                 recipes.append(each)
         return recipes, pilots
