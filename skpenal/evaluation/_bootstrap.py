@@ -26,20 +26,7 @@ class _Resampler:
     scores: Scores
     standardize: bool
     effects: Floats  #: raters by criteria, shrunken as the composite's are
-    marks: Floats  #: standardised and completed, less `effects`
-    power_sums: Floats  #: each object's count, sum and sum of squares of its observed marks
-
-    @classmethod
-    def prepare(cls, panel: Panel, model: Model, scores: Scores, standardize: bool) -> "_Resampler":
-        ratings = panel.ratings
-        marks = panel.criteria.standardize(ratings.marks)
-        observed = np.nan_to_num(marks)
-        sums = [_sum(ratings.objects, part) for part in (~np.isnan(marks), observed, observed**2)]
-        effects = np.zeros_like(panel.deviations)
-        if panel.graph:
-            effects = panel.graph.effects(model.ratio, panel.deviations)
-            marks = marks - effects[ratings.raters]
-        return cls(panel, model, scores, standardize, effects, marks, np.stack(sums))
+    marks: Floats  #: standardised, less each criterion's own rater effects
 
     def draw_coef(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """Return one replicate's weights, and their coefficients on the standardised marks."""
@@ -47,29 +34,37 @@ class _Resampler:
         objects, counts = panel.ratings.objects, panel.moments.counts
         # Residuals are smaller than the noise by the share of it that rater effects have fitted.
         shrunk = model.ratio * panel.graph.degrees if panel.graph else np.zeros(0)
-        shape = max(1 - np.sum(shrunk / (shrunk + 1)) / panel.moments.df, 0.25)
+        shape = 1 - np.sum(shrunk / (shrunk + 1)) / panel.moments.df
+        # This factor gives a resampled mean the variance of Student's t, for few objects.
+        shape = max(shape * (1 - 4 / len(counts)), 0.25)
         times = rng.gamma(shape, 1 / shape, len(counts))
 
+        row_times = times[objects]
         marks, within = self.marks, np.zeros_like(model.covariance)
+        unseen = panel.criteria.absorbed
         if panel.gaps:
             completion = panel.gaps.complete(panel.gaps.fit(panel.profile, times, 1e-3), times)
             marks, within = completion.marks, completion.scatter
-            if panel.graph:
-                marks = marks + (panel.criteria.effects - self.effects)[panel.ratings.raters]
-        residuals = marks - (_sum(objects, marks) / counts[:, None])[objects]
-        within = within + residuals.T * times[objects] @ residuals
+            unseen = unseen + (completion.scatter + completion.spread).diagonal() / row_times.sum()
+        residuals = marks.copy()
+        if panel.graph:
+            residuals += (panel.criteria.effects - self.effects)[panel.ratings.raters]
+        sums = np.column_stack([np.bincount(objects, column) for column in residuals.T])
+        residuals -= (sums / counts[:, None])[objects]
+        within = within + residuals.T * row_times @ residuals
         if model.ratio:
             rater_times = rng.exponential(size=len(self.effects))
             within += self.effects.T * rater_times @ self.effects / model.ratio
 
         spread = model.spread
         if self.standardize:
-            count, total, squares = times @ self.power_sums
-            variance = squares / count - (total / count) ** 2
-            spread = spread / np.sqrt(np.where(variance > 0, variance, 1))
+            shares = row_times / row_times.sum()
+            variance = shares @ (marks - shares @ marks) ** 2 + unseen
+            spread = np.sign(spread) / np.sqrt(np.where(variance > 0, variance, 1))
         outer = np.outer(spread, spread)
         within = regularize(within * outer, panel.moments.between * outer)
-        weights = solve_direct(within, model.region)
+        starved = model.uninformative & (rng.random(len(spread)) >= model.doubt)
+        weights = solve_direct(within, model.region.starve(starved))
         return weights, weights * spread
 
     def draw_ranks(self, coef: Floats, rng: np.random.Generator) -> Ints:
@@ -94,10 +89,6 @@ class _Resampler:
         )
 
 
-def _sum(objects: Ints, values: Floats) -> Floats:
-    return np.column_stack([np.bincount(objects, column) for column in values.T])
-
-
 def _draw_batch(resampler: _Resampler, seeds: list[np.random.SeedSequence]) -> tuple[Floats, Ints]:
     weights, ranks = [], []
     for rng in map(np.random.default_rng, seeds):
@@ -120,17 +111,30 @@ def bootstrap(
     verbose: int,
 ) -> tuple[Floats, Ints]:
     """Return the lower and upper limits of each weight and of each rank, in two columns."""
-    resampler = _Resampler.prepare(panel, model, scores, standardize)
+    effects, marks = panel.deviations, panel.criteria.standardize(panel.ratings.marks)
+    if panel.graph:
+        effects = panel.graph.effects(model.ratio, panel.deviations)
+        marks -= panel.criteria.effects[panel.ratings.raters]
+    resampler = _Resampler(panel, model, scores, standardize, effects, marks)
     seeds = np.random.SeedSequence(seed).spawn(n_bootstrap)
     tasks = [(resampler, seeds[start : start + _BATCH]) for start in range(0, n_bootstrap, _BATCH)]
     batches = map_tasks(_draw_batch, tasks, n_jobs=n_jobs, verbose=verbose, description="Bootstrap")
     weights, ranks = (np.concatenate(part) for part in zip(*batches, strict=True))
-    tails = [(1 - confidence) / 2, (1 + confidence) / 2]
+    tail = (1 - confidence) / 2
     return (
-        _holding(np.quantile(weights, tails, axis=0, method="weibull"), model.weights),
-        _holding(np.quantile(ranks, tails, axis=0, method="nearest"), rank(scores.values)),
+        _holding(np.quantile(weights, [tail, 1 - tail], axis=0, method="weibull"), model.weights),
+        _holding([_lower_rank(ranks, tail), -_lower_rank(-ranks, tail)], rank(scores.values)),
     )
 
 
-def _holding(limits: Floats, estimate: Floats) -> Floats:
+def _lower_rank(ranks: Ints, tail: float) -> Ints:
+    """Return the rank below which the share of draws is nearest to `tail`.
+
+    Ranks are whole numbers, so the plain quantile always cuts off less than `tail`.
+    """
+    limit = np.quantile(ranks, tail, axis=0, method="inverted_cdf")
+    return limit + ((ranks < limit).mean(axis=0) + (ranks <= limit).mean(axis=0) < 2 * tail)
+
+
+def _holding(limits: Floats | list[Ints], estimate: Floats) -> Floats:
     return np.column_stack([np.minimum(limits[0], estimate), np.maximum(limits[1], estimate)])

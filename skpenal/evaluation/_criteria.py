@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import fdtrc, stdtr
+from scipy.special import fdtrc, fdtri, stdtr
 
 from skpenal._solver.arrays import Bools, Floats, Ints
 from skpenal.evaluation._moments import Moments, gather
@@ -14,7 +14,8 @@ from skpenal.evaluation._raters import RaterGraph
 from skpenal.evaluation._ratings import Ratings
 from skpenal.evaluation._region import Region
 
-_SAME_SHARE = 0.9  # of objects with one mean mark, from which a criterion is nearly constant
+_USEFUL = 0.3  # a criterion whose reliability may be this high is never taken for noise
+_SAME_SHARE = 0.9  # of marks with one value, from which a criterion is nearly constant
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,11 @@ class Criteria:
     f_ratio: Floats  #: the between-object mean square over its mean if objects were all alike
     df_between: Ints
     df_within: Ints
-    alike: Bools  #: nearly all objects have the same mean mark
+    flat: Bools  #: all objects have the same mean mark
+    nearly_constant: Bools
     agreed: Bools  #: no object has two different marks
     effects: Floats  #: raters by criteria, in standard deviations
+    absorbed: Floats  #: the variance of the noise that those effects have fitted
 
     @property
     def inverse_sd(self) -> Floats:
@@ -69,7 +72,7 @@ def analyze(marks: Floats, moments: Moments, graph: RaterGraph | None = None) ->
         deviations = _divide(graph.deviations(marks - moments.center, moments.means), sd)
         for j, g in enumerate(deviations.T):
             ratios[j] = graph.variance_ratio(g, within[j])
-            effects[:, j] = graph.effects(ratios[j], g)
+            effects[:, j] = graph.effects(ratios[j], g, 1e-8)
             within[j] -= g @ effects[:, j]
 
     noise = within / max(moments.df, 1)
@@ -83,20 +86,22 @@ def analyze(marks: Floats, moments: Moments, graph: RaterGraph | None = None) ->
         between / np.maximum(chance, 1e-12),
         np.full(n_criteria, n_objects - 1),
         np.full(n_criteria, moments.df),
-        _alike(moments.means, sd),
+        between <= 1e-11 * n_rows,
+        _nearly_constant(marks, sd),
         agreed,
         effects,
+        _divide(np.sum(effects**2, axis=0), ratios) / n_rows,
     )
 
 
-def _alike(means: Floats, sd: Floats) -> Bools:
-    alike = sd == 0
-    # Any value that most objects share fills most of this sample too, bar a contrived order.
-    sample = np.sort(means[:: max(len(means) // 200, 1)], axis=0)
-    typical = sample[len(sample) // 2]
-    for j in np.flatnonzero((np.abs(sample - typical) <= 1e-9 * sd).mean(axis=0) > 0.5):
-        alike[j] |= np.mean(np.abs(means[:, j] - typical[j]) <= 1e-9 * sd[j]) >= _SAME_SHARE
-    return alike
+def _nearly_constant(marks: Floats, sd: Floats) -> Bools:
+    # A value that nearly all marks share fills over half of a sample, so few columns need a pass.
+    sample = np.sort(marks[np.random.default_rng(0).integers(len(marks), size=201)], axis=0)
+    typical = sample[100]
+    found = (np.abs(sample - typical) <= 1e-9 * sd).mean(axis=0) > 0.5
+    for j in np.flatnonzero(found):
+        found[j] = np.mean(np.abs(marks[:, j] - typical[j]) <= 1e-9 * sd[j]) >= _SAME_SHARE
+    return found
 
 
 def analyze_observed(ratings: Ratings, names: NDArray[Any]) -> Criteria:
@@ -118,55 +123,80 @@ def analyze_observed(ratings: Ratings, names: NDArray[Any]) -> Criteria:
     )
 
 
-def find_uninformative(criteria: Criteria, spread: Floats) -> Bools:
-    """Find the criteria that do not tell objects apart. `spread` is their sd in the programme.
+def find_uninformative(
+    criteria: Criteria, spread: Floats, correlation: Floats
+) -> tuple[Bools, Floats]:
+    """Find the criteria that do not tell objects apart, and the chance that a replicate would not.
 
-    The programme rewards agreement among raters whether or not objects differ, so it would give
-    these weight. A small panel cannot show much of any criterion, so one counts as noise only if
-    it fails its F test and is also clearly behind the best.
+    `spread` is their sd in the programme, and `correlation` that of their object means. The
+    programme rewards agreement among raters whether or not objects differ, so it would give these
+    criteria weight. A small panel cannot show much of any criterion, so one counts as noise only
+    if it fails its F test, is unrelated to the best criterion, and is shown to be weak.
     """
-    tested = ~criteria.alike & ~criteria.agreed
+    constant = criteria.flat | criteria.nearly_constant
+    if constant.all():
+        constant = criteria.flat
+    tested = ~constant & ~criteria.agreed
     if not tested.any():
-        return criteria.alike
-    f_ratio, df = criteria.f_ratio, criteria.df_between
-    # Raw marks that barely vary would take all the weight, so they need far stronger evidence.
-    level = np.where(spread < 0.1 * np.median(spread[tested]), 1e-6, 0.05)
+        return constant, np.zeros(len(spread))
+    f_ratio = np.maximum(criteria.f_ratio, 1e-12)
+    df, df_within = criteria.df_between, criteria.df_within
     best = np.flatnonzero(tested)[f_ratio[tested].argmax()]
-    shown = fdtrc(df[best], criteria.df_within[best], f_ratio[best]) < 0.001
-    behind = fdtrc(df[best], df, f_ratio[best] / np.maximum(f_ratio, 1e-12)) < 0.05
-    unproven = fdtrc(df, criteria.df_within, f_ratio) > level
-    return criteria.alike | (tested & unproven & behind & shown)
+    if fdtrc(df[best], df_within[best], f_ratio[best]) > 0.001:
+        return constant, np.zeros(len(spread))
+
+    # Raw marks that barely vary would take all the weight, so they need far stronger evidence.
+    tiny = spread < 0.1 * np.median(spread[tested])
+    level = np.where(tiny, 1e-6, 0.05)
+    unproven = fdtrc(df, df_within, f_ratio) > level
+    unrelated = 2 * _lower_tail(-np.abs(correlation[best]), df) > level / 5
+    behind = fdtrc(df[best], df, f_ratio[best] / f_ratio) < 0.05
+    f_useful = 1 + (1 + df_within / (df + 1)) * _USEFUL / (1 - _USEFUL)
+    weak = fdtrc(df_within, df, f_useful / f_ratio) < 0.05
+    noise = tested & unproven & unrelated & (tiny | (behind & weak))
+    doubt = fdtrc(df, df_within, fdtri(df, df_within, 1 - level) / f_ratio)
+    return constant | noise, np.where(noise & ~tiny, doubt, 0)
 
 
-def check_agreed(criteria: Criteria, region: Region, names: NDArray[Any]) -> None:
-    """Raise if a criterion with no disagreement among raters is free to take all the weight."""
-    for j in np.flatnonzero(criteria.agreed & ~criteria.alike).tolist():
-        if not region.fixes(j):
+def _lower_tail(correlation: Floats, df_between: Any) -> Floats:
+    """Return the chance of so low a correlation between unrelated object means."""
+    df = np.maximum(df_between - 1, 1e-3)
+    return stdtr(df, correlation * np.sqrt(df / np.maximum(1 - correlation**2, 1e-12)))
+
+
+def correlate(between: Floats) -> Floats:
+    """Turn a scatter matrix into correlations, with 0 for a criterion that does not vary."""
+    inverse_sd = _divide(1.0, np.sqrt(np.maximum(between.diagonal(), 0)))
+    return between * np.outer(inverse_sd, inverse_sd)
+
+
+def pin_agreed(agreed: Bools, region: Region, names: NDArray[Any]) -> Region:
+    """Fix the weights of criteria on which raters never disagree; raise if any is free to vary."""
+    for j in np.flatnonzero(agreed).tolist():
+        pinned = region.pin(j)
+        if pinned is None:
             key = names[j] if names[j] != f"x{j}" else j
             raise ValueError(
                 f"Criterion {names[j]!r} is the same for all raters of each object, so it would "
                 f"take all the weight. Fix its weight, as in bounds={{{key!r}: (0.2, 0.2)}}, or "
                 "drop the column."
             )
+        region = pinned
+    return region
 
 
-def warn_if_opposed(between: Floats, n_objects: int, used: Bools, names: NDArray[Any]) -> None:
+def warn_if_opposed(correlation: Floats, n_objects: int, names: NDArray[Any]) -> None:
     """Warn of criteria whose object means fall as those of the others rise."""
-    if used.sum() < 2 or n_objects < 3:
-        return
-    sd = np.sqrt(between.diagonal()[used])
-    correlation = between[np.ix_(used, used)] / np.outer(sd, sd)
     # The leading component splits the criteria in two camps; the larger sets the direction.
     camp = np.linalg.eigh(correlation)[1][:, -1] > 0
     majority = camp if (camp.sum(), camp[0]) > ((~camp).sum(), not camp[0]) else ~camp
-    r = correlation @ majority / np.sqrt(majority @ correlation @ majority)
-    t = r * np.sqrt((n_objects - 2) / np.maximum(1 - r**2, 1e-12))
-    opposed = ~majority & (r < -0.2) & (stdtr(n_objects - 2, t) < 0.01)
+    r = _divide(correlation @ majority, np.sqrt(majority @ correlation @ majority))
+    opposed = ~majority & (r < -0.2) & (_lower_tail(r, n_objects - 1) < 0.01)
     if opposed.any():
-        listed = ", ".join(map(repr, names[used][opposed]))
+        listed = ", ".join(map(repr, names[opposed]))
         warnings.warn(
             f"The marks for {listed} run against those of the other criteria (correlation "
             f"{r[opposed].min():.2f} over objects), so they cancel in the score. Check which "
             "criteria belong in lower_is_better.",
-            stacklevel=4,
+            stacklevel=5,
         )

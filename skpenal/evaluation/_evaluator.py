@@ -44,8 +44,8 @@ class ConvexEMEvaluator(TransformerMixin, BaseEstimator):
     Parameters
     ----------
     standardize : bool, default=True
-        Whether to divide each criterion by its standard deviation first. On raw marks the model
-        favours the criteria that vary least.
+        Whether to divide each criterion by its standard deviation first, leaving out what is due
+        to leniency. On raw marks the model favours the criteria that vary least.
     solver : {"auto", "direct", "em"}, default="auto"
         "direct", which "auto" means, solves one quadratic programme. "em" iterates to the same
         weights.
@@ -132,6 +132,9 @@ class ConvexEMEvaluator(TransformerMixin, BaseEstimator):
 
     # scikit-learn reads this attribute to route `rater` without a call to set_fit_request.
     __metadata_request__fit = {"rater": True}  # noqa: RUF012
+    # With routing on, Pipeline.score always sends sample_weight=None and fails unless some step
+    # has heard of it. Real weights are still refused.
+    __metadata_request__score = {"sample_weight": None}  # noqa: RUF012
 
     def __init__(
         self,
@@ -179,13 +182,21 @@ class ConvexEMEvaluator(TransformerMixin, BaseEstimator):
         self : ConvexEMEvaluator
             The fitted estimator.
         """
+        before = vars(self).copy()
+        try:
+            return self._fit(X, y, rater)
+        except BaseException:
+            self.__dict__ = before  # or the new column names would label the old weights
+            raise
+
+    def _fit(self, X: ArrayLike, y: ArrayLike, rater: ArrayLike | None) -> Self:
         self._check_parameters()
         ratings = read_ratings(self, X, y, rater, reset=True)
         self._check_size(len(ratings.object_labels))
         names, region, lower = feature_names(self), read_region(self), self._lower_is_better()
         panel = reduce_panel(ratings, names)
         criteria = panel.criteria
-        spread = np.where(lower, -1.0, 1.0) * (criteria.sd > 0 if self.standardize else criteria.sd)
+        spread = np.where(lower, -1.0, 1.0) * (panel.rescaling if self.standardize else criteria.sd)
         em = (self.tol, self.max_iter) if self.solver == "em" else None
         self._model = model = fit_model(panel, names, spread, region, em=em)
         scores = score_panel(model, panel)

@@ -165,12 +165,12 @@ class Gaps:
         residuals *= np.sqrt(weights)[self.objects, None]
         sizes = weights * self.counts
         mean = sizes @ means / sizes.sum()
-        between = (means - mean).T * sizes @ (means - mean) + completion.spread
+        between = (means - mean).T * sizes @ (means - mean) * len(sizes) / (len(sizes) - 1)
         return Profile.estimate(
             mean,
             residuals.T @ residuals + completion.scatter,
             sizes.sum() - weights.sum(),
-            between / sizes.sum() * len(sizes) / (len(sizes) - 1),
+            (between + completion.spread) / sizes.sum(),
             weights.sum() / sizes.sum(),
         )
 
@@ -186,6 +186,6 @@ class Gaps:
             f"The model of the missing marks did not converge in {_MAX_STEPS} steps. Drop the "
             "criteria that are nearly always missing.",
             ConvergenceWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
         return profile

@@ -16,8 +16,9 @@ from skpenal.evaluation._criteria import (
     Criteria,
     analyze,
     analyze_observed,
-    check_agreed,
+    correlate,
     find_uninformative,
+    pin_agreed,
     warn_if_opposed,
 )
 from skpenal.evaluation._missing import Completion, Gaps, Profile
@@ -40,6 +41,15 @@ class Panel:
     deviations: Floats  #: raters by criteria; see RaterGraph
     gaps: Gaps | None
     completion: Completion | None
+    #: Of z less leniency, with gaps filled. Leniency would flatter the noise of a criterion that
+    #: has much of it, and the observed marks can be a biased sample.
+    variances: Floats
+
+    @property
+    def rescaling(self) -> Floats:
+        """The factors that make `variances` 1, or 0 for a constant criterion."""
+        varies = self.criteria.sd > 0
+        return varies / np.sqrt(np.where(varies, self.variances, 1))
 
 
 @dataclass(frozen=True)
@@ -50,8 +60,9 @@ class Model:
     profile: Profile
     covariance: Floats  #: of the standardised marks
     spread: Floats
-    region: Region
+    region: Region  #: before the uninformative criteria are starved
     uninformative: Bools
+    doubt: Floats  #: the chance that another sample would keep each of them
     weights: Floats
     trace: Floats
     noise: float  #: variance of one rating's composite, less leniency
@@ -103,6 +114,8 @@ def reduce_panel(ratings: Ratings, names: NDArray[Any]) -> Panel:
         )
         profile = gaps.fit(start)
         completion = gaps.complete(profile)
+        unseen = (completion.scatter + completion.spread).diagonal() / len(objects)
+        variances = completion.marks.var(axis=0) + unseen
         marks = completion.marks + leniency
         moments = gather(marks, objects)
         moments = replace(
@@ -120,8 +133,12 @@ def reduce_panel(ratings: Ratings, names: NDArray[Any]) -> Panel:
             marks = criteria.standardize(ratings.marks)
             adjusted = gather(marks - criteria.effects[raters], objects)
         profile = Profile.from_moments(adjusted)
+        variances = (adjusted.within + adjusted.between).diagonal() / len(objects)
     deviations = graph.deviations(marks, moments.means) if graph else np.zeros((0, len(names)))
-    return Panel(ratings, criteria, moments, profile, graph, deviations, gaps, completion)
+    variances = np.maximum(variances + criteria.absorbed, 1e-12)
+    return Panel(
+        ratings, criteria, moments, profile, graph, deviations, gaps, completion, variances
+    )
 
 
 def fit_model(
@@ -134,17 +151,24 @@ def fit_model(
 ) -> Model:
     """Estimate the weights, by EM if `em` gives its tolerance and most steps."""
     criteria, moments, graph = panel.criteria, panel.moments, panel.graph
-    uninformative = find_uninformative(criteria, np.abs(spread))
-    if not (~uninformative & (region.upper > 0)).any():
+    outer = np.outer(spread, spread)
+    between = moments.between * outer
+    correlation = correlate(between)
+    if graph:
+        # Leniency lifts all criteria together, and would hide one that runs the other way.
+        means = (moments.means - graph.shares @ criteria.effects) * spread
+        means -= moments.counts @ means / moments.n_rows
+        correlation = correlate(means.T * moments.counts @ means)
+    uninformative, doubt = find_uninformative(criteria, np.abs(spread), correlation)
+    used = ~uninformative & (region.upper > 0)
+    if not used.any():
         raise ValueError(
             "No criterion that may have weight differs between objects, so there is nothing to "
             "rank them by."
         )
-    region = region.starve(uninformative)
-    check_agreed(criteria, region, names)
-    used = ~uninformative & (region.upper > 0)
-    outer = np.outer(spread, spread)
-    between = moments.between * outer
+    allowed = pin_agreed(criteria.agreed & used, region, names)
+    region = allowed.starve(uninformative)
+    warn_if_opposed(correlation[np.ix_(used, used)], len(moments.counts), names[used])
 
     ratio, effects = 0.0, np.zeros_like(panel.deviations)
     if graph:
@@ -155,10 +179,6 @@ def fit_model(
     weights = iterates[-1]
     coef = weights * spread
 
-    # Leniency lifts all criteria together, and would hide one that runs the other way.
-    means = moments.means - graph.shares @ criteria.effects if graph else None
-    profiles = between if means is None else np.cov(means.T).reshape(outer.shape) * outer
-    warn_if_opposed(profiles, len(moments.counts), used, names)
     inside = (weights > region.lower + 1e-9) & (weights < region.upper - 1e-9)
     n_free = max(int(inside.sum()) - 1, 0)
     if moments.df < np.sum(used & (region.lower < region.upper)):
@@ -166,7 +186,7 @@ def fit_model(
             f"Only {moments.df} ratings repeat an object, too few to weigh {used.sum()} criteria: "
             "the weights fit chance agreement and the standard errors are too small. Collect more "
             "ratings, or fix weights with bounds.",
-            stacklevel=3,
+            stacklevel=4,
         )
     # Weights chosen to shrink this scatter fit some of its noise, and carry noise of their own.
     optimism = (moments.df / max(moments.df - n_free, 1)) ** 2
@@ -176,8 +196,9 @@ def fit_model(
         panel.profile,
         (moments.within + moments.between) / moments.n_rows,
         spread,
-        region,
+        allowed,
         uninformative,
+        doubt,
         weights,
         np.array([log_likelihood(b, within, moments.n_rows) for b in iterates]),
         noise,

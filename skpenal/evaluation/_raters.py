@@ -6,7 +6,7 @@ raters' summed deviations g = R'(I - H)x. For a `ratio` of leniency variance to 
 the effects are ``ratio (ratio L + I)^-1 g``, which exist however sparse or split the graph is.
 """
 
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import sparse
@@ -27,7 +27,8 @@ class RaterGraph:
     def __init__(self, objects: Ints, raters: Ints, n_raters: int) -> None:
         self.counts = np.bincount(objects)
         self.n_raters = n_raters
-        rows = np.flatnonzero(raters >= 0)
+        rows = np.flatnonzero(raters >= 0).astype(np.int32)
+        objects, raters = objects.astype(np.int32), raters.astype(np.int32)  # faster products
         ones = np.ones(len(rows))
         self._rows = sparse.csc_array((ones, (raters[rows], rows)), (n_raters, len(raters)))
         #: Ratings by each rater of each object, and the same as shares of the object's ratings.
@@ -37,6 +38,7 @@ class RaterGraph:
         self.shares = sparse.diags_array(1 / self.counts) @ self.cells
         self._by_rater = self.cells.T.tocsr()
         self.loads = self.cells.sum(axis=0)
+        self._others = self.counts - self.cells.sum(axis=1)
         self.degrees = np.maximum(self.loads - (self.cells * self.shares).sum(axis=0), 0)
 
     def deviations(self, marks: Floats, means: Floats) -> Floats:
@@ -50,7 +52,9 @@ class RaterGraph:
     def _spectrum(self) -> tuple[Floats, Floats]:
         return np.linalg.eigh(self._laplacian())
 
-    def _solve(self, ratio: float, target: Floats, rtol: float = 1e-12) -> Floats:
+    def _solve(
+        self, ratio: float, target: Floats, rtol: float, start: Floats | None = None
+    ) -> Floats:
         """Return ``(ratio L + I)^-1 target`` for a vector."""
         if self.n_raters <= _DENSE_SOLVES:
             values, vectors = self._spectrum
@@ -62,11 +66,11 @@ class RaterGraph:
             shape, lambda v: own * v - ratio * (self._by_rater @ (self.shares @ v)), dtype=float
         )
         jacobi = LinearOperator(shape, lambda v: v / diagonal, dtype=float)
-        return cg(system, target, rtol=rtol, M=jacobi)[0]
+        return cg(system, target, start, rtol=rtol, M=jacobi)[0]
 
-    def effects(self, ratio: float, deviations: Floats) -> Floats:
+    def effects(self, ratio: float, deviations: Floats, rtol: float = 1e-12) -> Floats:
         """Return the shrunken effects for a vector g, or for each column of a matrix."""
-        return ratio * np.apply_along_axis(lambda g: self._solve(ratio, g), 0, deviations)
+        return ratio * np.apply_along_axis(lambda g: self._solve(ratio, g, rtol), 0, deviations)
 
     def variance_ratio(self, deviations: Floats, within: float) -> float:
         """Estimate `ratio` from g and the within-object sum of squares of the same marks.
@@ -80,22 +84,29 @@ class RaterGraph:
         if not repeated.any() or within <= 0:
             return 0.0
 
+        scaled, typical = deviations, self.degrees[repeated].mean()
+
+        @cache
         def excess(ratio: float) -> float:
-            solution = self._solve(ratio, deviations, 1e-9)
+            nonlocal scaled
+            diagonal = ratio * self.degrees + 1
+            solution = self._solve(ratio, deviations, 1e-7 / (1 + ratio), scaled / diagonal)
+            scaled = solution * diagonal
             noise = (within - ratio * deviations @ solution) / df
-            precision = repeated / (ratio * self.degrees + 1)
+            precision = repeated / diagonal
             # The last term is a weak prior towards no leniency, for graphs with few links.
             expected = precision @ self.degrees + 1 / (1 + ratio)
-            return (precision * deviations) @ solution / expected - noise
+            # The factor makes the function nearly straight, so its root takes few solves.
+            return ((precision * deviations) @ solution / expected - noise) * (ratio * typical + 1)
 
-        if excess(0) <= 0:
+        if excess(0.0) <= 0:
             return 0.0
         low, high = 0.0, 1.0
         while excess(high) > 0:
             if high >= _MAX_RATIO:
                 return high
             low, high = high, 10 * high
-        return brentq(excess, low, high, xtol=1e-9, rtol=1e-7)
+        return brentq(excess, low, high, xtol=1e-8, rtol=1e-4)
 
     def between_share(self) -> float:
         """Return the multiple of the leniency variance in the between-object sum of squares."""
@@ -105,13 +116,15 @@ class RaterGraph:
         """Draw the errors that the estimated effects leave in the scores, for unit noise."""
         cells = self.cells.copy()
         cells.data = np.sqrt(cells.data) * rng.standard_normal(cells.nnz)
-        others = np.sqrt(self.counts - self.cells.sum(axis=1))
-        totals = cells.sum(axis=1) + others * rng.standard_normal(len(others))
-        noise = cells.sum(axis=0) - self._by_rater @ (totals / self.counts)
+        totals = cells @ np.ones(self.n_raters)
+        totals += np.sqrt(self._others) * rng.standard_normal(len(totals))
+        noise = cells.T @ np.ones(len(totals)) - self._by_rater @ (totals / self.counts)
         # The average rater of the pool is the zero of the scale, so the common level is known.
         leniency = rng.standard_normal(self.n_raters)
-        leniency -= leniency.mean() * (not others.any())
-        return self.shares @ self._solve(ratio, ratio * noise + np.sqrt(ratio) * leniency, 1e-4)
+        leniency -= leniency.mean() * (not self._others.any())
+        return self.shares @ self._solve(
+            ratio, ratio * noise + np.sqrt(ratio) * leniency, 1e-3 / (1 + ratio)
+        )
 
     def error_variances(self, ratio: float) -> Floats:
         """Return the variance of `draw_errors` for each object."""
@@ -122,7 +135,7 @@ class RaterGraph:
             squares = (self.draw_errors(ratio, rng) ** 2 for _ in range(_PROBES))
             return sum(squares, np.zeros(len(self.counts))) / _PROBES
         covariance = ratio * np.linalg.inv(ratio * self._laplacian() + np.eye(self.n_raters))
-        if self.loads.sum() == self.counts.sum():
+        if not self._others.any():
             covariance -= ratio / self.n_raters
         blocks = (self.shares[start : start + 2048] for start in range(0, len(self.counts), 2048))
         variances = [(block * (block @ covariance)).sum(axis=1) for block in blocks]

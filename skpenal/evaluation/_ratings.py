@@ -4,6 +4,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
@@ -27,6 +28,8 @@ class Ratings:
 
 def read_marks(estimator: Any, X: Any, *, reset: bool) -> tuple[Floats, bool]:
     """Return X as floats, and whether any mark is missing."""
+    if nw.dependencies.is_polars_dataframe(X) and not all(kind.is_numeric() for kind in X.dtypes):
+        X = pd.DataFrame(X.to_dict(as_series=False))
     if isinstance(X, pd.DataFrame) and not all(map(pd.api.types.is_numeric_dtype, X.dtypes)):
         X = X.apply(_as_numbers)
     marks = validate_data(
@@ -78,7 +81,8 @@ def read_ratings(estimator: Any, X: Any, y: Any, rater: Any, *, reset: bool) -> 
         raters, rater_labels = _encode("rater", rater, marks, blank)
     if len(blank):
         warnings.warn(
-            f"{len(blank)} of {len(marks)} rows hold no mark and are left out.", stacklevel=3
+            f"{len(blank)} of {len(marks)} rows hold no mark and are left out.",
+            stacklevel=3 + reset,
         )
         marks = np.delete(marks, blank, axis=0)
         has_gaps = bool(np.isnan(marks).any())

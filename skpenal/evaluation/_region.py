@@ -37,10 +37,14 @@ class Region:
         )
         return result.fun if result.success else np.inf
 
-    def fixes(self, criterion: int) -> bool:
-        """Say whether only one weight is allowed for the criterion."""
-        unit = np.eye(len(self.lower))[criterion]
-        return -self.least(-unit) - self.least(unit) <= _SLACK
+    def pin(self, criterion: int) -> "Region | None":
+        """Return the region with equal bounds on the criterion, or None if its weight can vary."""
+        unit = np.arange(len(self.lower)) == criterion
+        least, most = self.least(1.0 * unit), -self.least(-1.0 * unit)
+        if most - least > _SLACK:
+            return None
+        lower, upper = (np.where(unit, least, limits) for limits in (self.lower, self.upper))
+        return replace(self, lower=lower, upper=upper)
 
     def starve(self, criteria: Bools) -> "Region":
         """Return the part of the region that gives `criteria` the least weight."""

@@ -30,26 +30,36 @@ class Programme:
         self.upper = np.r_[region.upper[free] / self.unit, (region.row_upper - used)[involved]]
 
     def solve(self, linear: Floats) -> Floats:
-        weights = self.fixed.copy()
-        if self.free.any():
-            gradient = (linear[self.free] + self.pull) * self.unit / self.size
-            solution, _, status, _ = daqp.solve(
-                self.hessian, gradient, self.rows, self.upper, self.lower, primal_tol=1e-10
+        region, weights = self.region, self.fixed.copy()
+        if not self.free.any():
+            return weights
+        gradient = (linear[self.free] + self.pull) * self.unit / self.size
+        solution, _, status, _ = daqp.solve(
+            self.hessian, gradient, self.rows, self.upper, self.lower, primal_tol=1e-9
+        )
+        weights[self.free] = solution * self.unit
+        weights = weights.clip(region.lower, region.upper)
+        values = region.rows @ weights
+        if status < 0 or abs(values - values.clip(region.row_lower, region.row_upper)).max() > 1e-7:
+            raise ValueError(
+                "The weights cannot be computed accurately: the bounds and constraints are nearly "
+                "infeasible, or the criteria differ too much in scale. Relax the former, or use "
+                "standardize=True."
             )
-            if status < 0:
-                raise ValueError(
-                    f"The bounds and constraints are infeasible to rounding (DAQP status {status})."
-                    " Relax them, or put the criteria on like scales with standardize=True."
-                )
-            weights[self.free] = solution * self.unit
-        return np.clip(weights, self.region.lower, self.region.upper)
+        return weights
 
 
 def regularize(within: Floats, between: Floats) -> Floats:
-    """Add a ridge, too small to move a unique solution, under which copies share their weight."""
-    total = within.diagonal() + between.diagonal()
-    ridge = 1e-10 * np.abs(within.diagonal()) + 1e-13 * total
-    return within + np.diag(np.where(total > 0, ridge, 1e-13 * total.max()))
+    """Lift the eigenvalues that are nearly 0, and leave a well-posed matrix as it is.
+
+    The weights are then unique, and copies of a criterion share theirs equally.
+    """
+    variances = np.maximum(within.diagonal(), 1e-6 * between.diagonal())
+    varies = variances > 0
+    sd = np.sqrt(np.where(varies, variances, 1e3 * variances[varies].min()))
+    values, vectors = np.linalg.eigh(within / np.outer(sd, sd))
+    vectors *= sd[:, None]
+    return within + vectors * np.maximum(1e-6 - values, 0) @ vectors.T
 
 
 def log_likelihood(weights: Floats, within: Floats, n_rows: int) -> float:
@@ -86,6 +96,6 @@ def solve_em(
     warnings.warn(
         f"EM did not converge in {max_iter} steps. Raise max_iter, or use solver='direct'.",
         ConvergenceWarning,
-        stacklevel=4,
+        stacklevel=5,
     )
     return iterates
