@@ -252,7 +252,7 @@ class DenseColumns(Columns):
 
     def correlate(self, residuals: Floats) -> Floats:
         if residuals.ndim == 2 or self.dtype == np.float64:
-            return (self._rows[: self.size] @ residuals.T).T
+            return residuals @ self._rows[: self.size].T
         products = np.empty(self.size)
         dense.correlate_exactly(self._rows, residuals, products)
         return products
@@ -261,7 +261,12 @@ class DenseColumns(Columns):
         return residuals.astype(self.dtype, copy=False) @ self._rows[self.size :].T
 
     def hessian_rows(self, curvature: Curvature, start: int, stop: int) -> Floats:
-        return curvature.times(self._rows[start:stop]) @ self._rows[:stop].T
+        rows, others = self._rows[start:stop], self._rows[:stop]
+        if curvature.product is not None:
+            return curvature.times(rows) @ others.T
+        weights = curvature.diagonal.astype(self.dtype, copy=False)
+        parts = (slice(first, first + 4096) for first in range(0, len(weights), 4096))
+        return sum((rows[:, part] * weights[part]) @ others[:, part].T for part in parts)
 
     def favours_hessian(self) -> bool:
         return self.size <= max(4 * self._rows.shape[1], 256)

@@ -143,7 +143,7 @@ class PathSolver:
         if isinstance(self._newton.space, GramWorkspace):
             return min(reached + (50 if design.n_columns < 250 else size), len(alphas))
         if design.n_rows > 100_000:  # each model's vectors then rival X in size
-            size = int(np.clip(design.n_columns // 8, 4, size))
+            size = int(np.clip(design.n_columns // 4, 4, size))
         ahead = alphas[reached : min(reached + size, done + size * 3 // 2)]
         return reached + int(np.count_nonzero(ahead >= BLOCK_SPAN * ahead[:1]))
 

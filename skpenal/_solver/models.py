@@ -10,8 +10,6 @@ from skpenal._solver.quadratic import Metric, minimize_models
 
 #: The fewest coefficients that are worth eliminating.
 MIN_CORE = 120
-#: The share of its violations that an inexact model is solved to.
-FORCING = 0.1
 
 
 @dataclass
@@ -80,17 +78,14 @@ class _Elimination:
 
 
 class QuadraticModels:
-    """Minimises the models of a block under one Hessian, which is the loss's own if `exact`.
+    """Minimises the models of a block under one Hessian, to `forcing` times their violations.
 
     Most coefficients of a large model keep their sign through a block. Their part of the problem
     is linear, so one factorisation serves every model, and only the others need iterating on.
     """
 
-    def __init__(self, metric: Metric, block: Block, *, exact: bool) -> None:
-        self._metric, self._block = metric, block
-        self._forcing = FORCING
-        if exact:
-            self._forcing = 1e-5 if metric.matrix.dtype == np.float32 else 1e-10
+    def __init__(self, metric: Metric, block: Block, forcing: float) -> None:
+        self._metric, self._block, self._forcing = metric, block, forcing
         self._elimination: _Elimination | None = None
         self._core: Bools | None = None
         if metric.row_weights is None and block.l1.shape[1] >= MIN_CORE:

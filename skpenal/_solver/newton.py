@@ -173,4 +173,9 @@ class Newton:
     def _models(self, block: Block, coef: Floats | None, stalled: bool) -> QuadraticModels:
         if coef is not None:
             self._late_gradients = 0
-        return QuadraticModels(self.space.metric(coef, stalled), block, exact=self.space.quadratic)
+        space = self.space
+        if space.quadratic:
+            forcing = 1e-5 if space.dtype == np.float32 else 1e-10
+        else:  # the dearer a gradient is beside the model, the better the model is solved
+            forcing = 0.03 if space.n_rows > 3 * space.size else 0.1
+        return QuadraticModels(space.metric(coef, stalled), block, forcing)

@@ -22,6 +22,8 @@ class Workspace(ABC):
     dtype: np.dtype
     #: Whether the Hessian is exact everywhere.
     quadratic: bool
+    #: The rows that a gradient visits.
+    n_rows: int
     #: How many gradients cost as much as a new Hessian.
     hessian_price: float
 
@@ -58,7 +60,7 @@ class ColumnWorkspace(Workspace):
         self._columns = design.store(dtype, loss.intercept is not None)
         self._loss = loss
         self.order, self.size, self.dtype = self._columns.order, 0, self._columns.dtype
-        self.quadratic = loss.quadratic
+        self.quadratic, self.n_rows = loss.quadratic, design.n_rows
         self._curvature: Curvature | None = None
         self._hessian = np.zeros((0, 0), self.dtype)
         self._built = 0
@@ -125,7 +127,7 @@ class ColumnWorkspace(Workspace):
         # Without a formed Hessian the kernel sees only the diagonal of the curvature.
         self._needs_exact |= stalled and self._curvature.product is not None
         formed = self._needs_exact or self._columns.favours_hessian()
-        self.hessian_price = self.size / 16
+        self.hessian_price = self.size / (16 if self._curvature.product is None else 8)
         if not formed or self.size > MAX_HESSIAN_COLUMNS:
             self.hessian_price = 0
             diagonal = self._columns.weighted_squares(weights)
@@ -136,7 +138,9 @@ class ColumnWorkspace(Workspace):
             grown = np.zeros((capacity, capacity), self.dtype)
             grown[: self._built, : self._built] = self._hessian[: self._built, : self._built]
             self._hessian = grown
-        step = int(np.clip(8 * BLOCK_VALUES // len(weights), 8, 128))
+        step = 64 if self.size < 500 else 128
+        if self._curvature.product is not None:  # it makes dense copies of whole columns
+            step = int(np.clip(4 * BLOCK_VALUES // len(weights), 4, step))
         for start in range(self._built, self.size, step):
             stop = min(start + step, self.size)
             rows = self._columns.hessian_rows(self._curvature, start, stop)
@@ -151,6 +155,7 @@ class GramWorkspace(Workspace):
     """Least squares with more rows than columns, where X is needed only for one Gram matrix."""
 
     quadratic = True
+    n_rows = 0
     hessian_price = np.inf
 
     def __init__(self, gram: Floats, products: Floats, dtype: DTypeLike) -> None:
