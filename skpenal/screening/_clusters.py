@@ -16,9 +16,12 @@ class Clusters:
         self.n_rows, self.codes, self._rng = n_rows, codes, rng
         self.count = n_rows
         self._members: Any = None
+        #: The mean number of other rows in a row's cluster.
+        self._companions = 0.0
         if codes is not None:
             self._members = sparse.csr_array((np.ones(n_rows), (codes, np.arange(n_rows))))
             self.count = self._members.shape[0]
+            self._companions = np.bincount(codes)[codes].mean() - 1
         if self.count < 2:
             raise ValueError("cluster holds 1 cluster; at least 2 are needed.")
 
@@ -41,11 +44,6 @@ class Clusters:
     def design_effect(self, first: Floats, second: Floats) -> Floats:
         """Return Moulton's factor for the covariance of columns with two such correlations."""
         return 1 + self._companions * first * second
-
-    @property
-    def _companions(self) -> float:
-        """The mean number of other rows in a row's cluster."""
-        return 0.0 if self.codes is None else np.bincount(self.codes)[self.codes].mean() - 1
 
     def shuffle(self, values: Floats) -> Floats:
         """Return centred `values` with whole units exchanged at random.

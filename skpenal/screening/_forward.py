@@ -3,25 +3,29 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from skpenal._solver.arrays import Bools, Floats, Ints
+from skpenal.screening._instruments import critical_value
 
 #: The share of a sum of squares below which single-precision instruments leave only rounding.
 ROUNDING = 1e-9
 #: Steps that the search goes on for beyond the best model so far.
 PATIENCE = 8
+#: The chance of a false column in a model.
+LEVEL = 0.05
 
 
 @dataclass(frozen=True)
 class Selection:
-    """`order` lists the columns from best to worst, and its first `size` form the model."""
+    """Positions of candidates: all from best to worst, and those whose fits are in the `model`.
+
+    `related` are the candidates whose first-stage residuals predict the response.
+    """
 
     order: Ints
-    size: int
-
-    @property
-    def model(self) -> Ints:
-        return self.order[: self.size]
+    model: Ints
+    related: Ints
 
 
 class _Regression:
@@ -33,15 +37,17 @@ class _Regression:
         self.columns: list[int] = []
         self.residual = 1.0
         for column in columns:
-            if self._independent()[column]:
+            if self._squares[column] > ROUNDING * gram[column, column]:
                 self.add(column)
 
-    def _independent(self) -> Bools:
-        return self._squares > ROUNDING * np.diag(self._gram)
+    def novelty(self) -> Floats:
+        """Return the share of each column that the fit does not explain, or 0 for rounding."""
+        share = self._squares / np.maximum(self._gram.diagonal(), 1e-300)
+        return share * (share > ROUNDING)
 
     def gains(self) -> Floats:
         """Return the fall in the log residual sum of squares that each column would bring."""
-        drop = self._products**2 / np.where(self._independent(), self._squares, np.inf)
+        drop = self._products**2 / np.where(self.novelty() > 0, self._squares, np.inf)
         return np.log(self.residual / np.maximum(self.residual - drop, ROUNDING))
 
     def add(self, column: int) -> None:
@@ -56,64 +62,119 @@ class _Regression:
 
 
 class ForwardSearch:
-    """Searches among the columns of `fitted`, of which the first `n_forced` are in every model.
+    """Searches among the fits of candidates, of which the first `n_forced` are in every model.
 
-    `information` is each column's effective number of rows. Equal columns go by position.
+    `columns` holds the `n_candidates` fits, and then any first-stage residuals. Those are
+    unrelated to the instruments but carry the confounders and the predictors' own noise, so they
+    make y less noisy and leave its reduced form alone. `information` is each column's effective
+    number of rows. The candidates are the best of `n_tests`. Among equals, the first is taken.
     """
 
-    def __init__(self, fitted: Floats, y: Floats, n_forced: int, information: Floats) -> None:
-        self._gram, self._products = fitted.T @ fitted, fitted.T @ y / np.linalg.norm(y)
-        self._forced, self._information = np.arange(n_forced), information
+    def __init__(
+        self,
+        columns: Floats,
+        y: Floats,
+        information: Floats,
+        *,
+        n_candidates: int,
+        n_forced: int,
+        n_tests: int,
+    ) -> None:
+        self._gram, self._products = columns.T @ columns, columns.T @ y / np.linalg.norm(y)
+        self._information, self._count, self._n_tests = information, n_candidates, n_tests
+        self._n_forced = n_forced
+        self._forced = np.array(
+            _Regression(self._gram, self._products, np.arange(n_forced)).columns, dtype=np.intp
+        )
 
     def _regression(self, columns: Ints) -> _Regression:
         return _Regression(self._gram, self._products, np.append(self._forced, columns))
 
-    def _extend(self, fit: _Regression, allowed: Bools | bool = True) -> float:
-        """Add the best column and return its likelihood ratio statistic, or 0 if there is none."""
-        statistics = fit.gains() * self._information * allowed
-        best = int(np.argmax(statistics >= statistics.max() * (1 - 1e-6)))
-        if statistics[best] > 0:
-            fit.add(best)
-        return float(statistics[best])
+    def select(self, max_size: int, lenience: float = 1) -> Selection:
+        """Choose a model of significant columns, and rank all; `lenience` divides the penalties."""
+        everything, count = np.ones(len(self._gram), dtype=bool), self._count
+        penalties = np.full(len(self._gram), critical_value(LEVEL, self._n_tests) / lenience)
+        model, nearly = self._search(self._forced[:0], everything, penalties, max_size)
+        noise = model[model >= count]
+        related = noise[noise >= count + self._n_forced] - count
+        if len(related):
+            # A predictor with an effect passes its own noise on to y, and a mere proxy does not.
+            # So these few deserve a search of their own, in which greed cannot prefer a proxy.
+            penalties[related] = critical_value(LEVEL, len(related)) / lenience
+            allowed = np.isin(np.arange(len(everything)), related)
+            start = self._search(noise, allowed, penalties, max_size)[0]
+            other, other_nearly = self._search(start, everything, penalties, max_size)
+            if self._evidence(other, penalties) >= self._evidence(model, penalties):
+                model, nearly = other, np.append(other_nearly, model)
+            noise = model[model >= count]
 
-    def select(self, penalty: float, max_size: int) -> Selection:
-        """Choose the model whose statistics most exceed `penalty` each, and rank all columns."""
-        fit = self._regression(self._forced[:0])
-        n_forced, marginal = len(fit.columns), fit.gains() * self._information
-        evidence = [0.0]
-        while len(evidence) <= min(max_size, int(np.argmax(evidence)) + PATIENCE):
-            statistic = self._extend(fit)
-            if not statistic:
-                break
-            evidence.append(evidence[-1] + statistic - penalty)
-        path = np.array(fit.columns[n_forced:], dtype=np.intp)
-        model = self._prune(fit.columns[:n_forced], path[: np.argmax(evidence)], penalty)
-        strong = path[np.diff(evidence) > -penalty / 2]
+        marginal = self._regression(noise).gains() * self._information
         others = np.argsort(-np.round(marginal, 6), kind="stable")
-        others = others[(marginal[others] > 0) & (others >= len(self._forced))]
-        order = np.concatenate([model, strong, others])
-        return Selection(order[np.sort(np.unique(order, return_index=True)[1])], len(model))
+        order = np.concatenate([model, nearly, others[marginal[others] > 0]])
+        order = order[np.sort(np.unique(order, return_index=True)[1])]
+        return Selection(order[order < count], model[model < count], noise - count)
 
-    def _prune(self, forced: list[int], model: Ints, penalty: float) -> Ints:
+    def _search(
+        self, start: Ints, allowed: Bools, penalties: Floats, max_size: int
+    ) -> tuple[Ints, Ints]:
+        """Return the best model that grows from `start`, and the columns that nearly entered."""
+        fit = self._regression(start)
+        n_known, margins, best = len(fit.columns), [0.0], 0
+        while len(margins) <= min(max_size, best + PATIENCE):
+            statistics = fit.gains() * self._information * allowed
+            if not statistics.any():
+                break
+            column = int(np.argmax(statistics >= statistics.max() * (1 - 1e-6)))
+            fit.add(column)
+            margins.append(statistics[column] - penalties[column])
+            best = int(np.cumsum(margins).argmax())
+        columns = np.array(fit.columns, dtype=np.intp)
+        path = columns[n_known:]
+        model = self._prune(columns[len(self._forced) : n_known + best], penalties)
+        return model, path[np.array(margins[1:]) > -penalties[path] / 2]
+
+    def _prune(self, model: Ints, penalties: Floats) -> Ints:
         """Drop the columns that later ones have made redundant."""
         while len(model):
-            columns = np.array([*forced, *model])
+            columns = np.append(self._forced, model)
             inverse = np.linalg.inv(self._gram[np.ix_(columns, columns)])
             coef = inverse @ self._products[columns]
             residual = max(1 - coef @ self._products[columns], ROUNDING)
-            losses = np.log1p(coef**2 / np.diag(inverse) / residual)[len(forced) :]
-            statistics = losses * self._information[model]
-            if statistics.min() >= penalty:
+            losses = np.log1p(coef**2 / np.diag(inverse) / residual)[len(self._forced) :]
+            margins = losses * self._information[model] - penalties[model]
+            if margins.min() >= 0:
                 break
-            model = np.delete(model, statistics.argmin())
+            model = np.delete(model, margins.argmin())
         return model
 
-    def rivals(self, model: Ints, allowed: Bools) -> Ints:
-        """Return as many `allowed` columns as are in `model` if they fit as well, or else none."""
-        fit = self._regression(model[:0])
-        n_forced = len(fit.columns)
-        for _ in model:
-            self._extend(fit, allowed)
-        loss = np.log(fit.residual / self._regression(model).residual)
-        close = loss * self._information[model].mean() < 4
-        return np.array(fit.columns[n_forced:] if close else [], dtype=np.intp)
+    def _evidence(self, model: Ints, penalties: Floats) -> float:
+        likelihood = -np.log(self._regression(model).residual) * np.median(self._information)
+        return float(likelihood - penalties[model].sum())
+
+    def is_arbitrary(self, selection: Selection, max_rank: int) -> bool:
+        """Say whether the fits span so few directions that wrong models would do as well.
+
+        In q directions, the share that k columns at random leave unexplained has a beta
+        distribution. That gives the expected number of other models that match the chosen one.
+        """
+        noise, size = selection.related + self._count, len(selection.model)
+        fit = self._regression(noise)
+        null, n_known = fit.residual, len(fit.columns)
+        relevant = fit.novelty()[: self._count] > 0
+        while (novelty := fit.novelty()[: self._count]).any():
+            if len(fit.columns) - n_known >= max_rank:
+                return False
+            fit.add(int(novelty.argmax()))
+        spare = len(fit.columns) - n_known - size
+        if spare <= 0:
+            return bool(relevant.sum() > size)
+        left = self._regression(np.append(noise, selection.model)).residual - fit.residual
+        # Noise alone leaves this much, so a closer fit is no evidence.
+        left = max(left, special.chdtri(spare, LEVEL) * fit.residual / np.median(self._information))
+        chance = special.betainc(spare / 2, size / 2, left / max(null - fit.residual, left))
+        n_related = np.isin(selection.model, selection.related).sum()
+        n_relevant = self._n_tests * relevant[self._n_forced :].mean()
+        n_models = special.binom(len(selection.related), n_related) * special.binom(
+            n_relevant, size - n_related
+        )
+        return bool((n_models - 1) * chance > LEVEL)

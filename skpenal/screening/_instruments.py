@@ -120,7 +120,7 @@ class _FirstStageLasso:
             fitted = columns @ coef
             explained = fitted @ fitted / n_rows
             effect = self._clusters.design_effect(own, self._correlation[support].mean())
-            limit = critical_value(0.05, self._count) + 2 * np.log(self._count) * (len(support) - 1)
+            limit = critical_value(0.01, self._count) + 2 * np.log(self._count) * (len(support) - 1)
             if -n_rows * np.log(max(1 - explained, 1e-12)) > effect * limit:
                 return fitted, support
         return np.zeros(n_rows), support[:0]

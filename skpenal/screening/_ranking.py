@@ -53,8 +53,8 @@ class Screen:
         self._used: dict[int, Ints] = {}
         #: The best columns in order, and those of them that the model needs.
         self.leaders = self.chosen = self._pool
-        #: Other columns that explain the response as well as the chosen ones.
-        self.rivals = self._pool
+        #: Whether the instruments are too few to prefer the chosen columns to others.
+        self.arbitrary = False
 
     def _shuffled_signals(self) -> Floats:
         shuffled = np.column_stack([self.clusters.shuffle(self.y) for _ in range(N_SHUFFLES)])
@@ -69,10 +69,12 @@ class Screen:
         count = min(2 * default_size(len(self.y)), MAX_NOMINEES)
         self._admit(np.flatnonzero(self.kept), self._nominate([self.scores, self._plain], count))
         n_forced = int(self.kept[self._pool].sum())
-        model = np.append(np.arange(n_forced), self._select(lenience=2).model)
-        if len(model) and len(self._pool) - n_forced < self._n_tests:
-            fitted, values = self._fitted[:, model], self._values[:, model]
-            residual = (self.y - values @ np.linalg.lstsq(fitted, self.y)[0])[:, None]
+        selection = self._select(lenience=2)
+        model = np.append(np.arange(n_forced), selection.model)
+        if len(model) + len(selection.related) and len(self._pool) - n_forced < self._n_tests:
+            noisy = np.union1d(model, selection.related)
+            known = np.hstack([self._fitted[:, model], (self._values - self._fitted)[:, noisy]])
+            residual = (self.y - known @ np.linalg.lstsq(known, self.y)[0])[:, None]
             if self.reduced_form is not None:
                 residual = np.hstack([self.reduced_form.refit(residual), residual])
             strengths = np.abs(self.table.scan(residual)[0])
@@ -89,7 +91,7 @@ class Screen:
     def _nominate(self, strengths: list[Floats], count: int) -> Ints:
         """Return the strongest columns by each measure, best score first."""
         columns = np.unique(np.concatenate([largest(s * ~self.kept, count) for s in strengths]))
-        return columns[np.argsort(-self.scores[columns].astype(np.float32), kind="stable")]
+        return columns[np.argsort(-self.scores[columns], kind="stable")]
 
     def _admit(self, *groups: Ints) -> None:
         columns = np.concatenate(groups)
@@ -108,25 +110,30 @@ class Screen:
 
     def _select(self, lenience: float = 1) -> Selection:
         if not len(self._pool):
-            return Selection(self._pool, 0)
+            return Selection(self._pool, self._pool, self._pool)
         clusters, n_rows = self.clusters, len(self.y)
-        effect = clusters.design_effect(
-            clusters.correlation(self._fitted), clusters.correlation(self.y)
-        )
+        columns = self._fitted
+        if self.instruments is not None:
+            # Where no first stage was found, the residual may still hold the instruments' part.
+            columns = np.hstack([columns, (self._values - columns) * columns.any(axis=0)])
+        effect = clusters.design_effect(clusters.correlation(columns), clusters.correlation(self.y))
         n_forced = int(self.kept[self._pool].sum())
         information = max(n_rows - self.table.profile.degrees_of_freedom, 1) / effect
-        self._search = ForwardSearch(self._fitted, self.y, n_forced, information)
-        penalty = critical_value(0.05, self._n_tests) / lenience
-        return self._search.select(penalty, default_size(n_rows))
+        self._search = ForwardSearch(
+            columns,
+            self.y,
+            information,
+            n_candidates=len(self._pool),
+            n_forced=n_forced,
+            n_tests=self._n_tests,
+        )
+        return self._search.select(default_size(n_rows), lenience)
 
     def _settle(self) -> None:
         selection = self._select()
         self.leaders, self.chosen = self._pool[selection.order], self._pool[selection.model]
-        if self.instruments is not None and not self.exogenous[self.chosen].all():
-            # A copy of a chosen column is the same predictor, and no rival to it.
-            likeness = np.abs(self._values[:, selection.model].T @ self._values) / len(self.y)
-            allowed = likeness.max(axis=0) < 0.99
-            self.rivals = self._pool[self._search.rivals(selection.model, allowed)]
+        if self.instruments is not None and len(self.chosen):
+            self.arbitrary = self._search.is_arbitrary(selection, 2 * len(self.chosen) + 20)
 
     def order(self, *, joint: bool) -> Ints:
         """Return all columns from best to worst, the kept ones first."""
@@ -148,7 +155,7 @@ class Screen:
 
     def doubt(self) -> str | None:
         """Return the reason why the ranking says nothing, if there is one."""
-        if self.reduced_form is None or len(self.chosen):
+        if self.reduced_form is None or (len(self.chosen) and not self.arbitrary):
             return None
         if not self.reduced_form.informative:
             return "The instruments carry no detectable information about y"

@@ -63,6 +63,8 @@ class Roles:
             raise ValueError("instruments is empty. Use None to screen without instruments.")
         if len(self.smooth) + (u is not None) > 1:
             raise ValueError("There can be one smooth variable: one column of X, or else u.")
+        if len(keep) >= n_rows:
+            raise ValueError(f"keep names {len(keep)} columns, but X has only {n_rows} rows.")
         self.instruments = np.setdiff1d(instruments, exogenous)
         for first, second, shared in [
             ("instruments", "keep", np.intersect1d(self.instruments, keep)),

@@ -297,11 +297,11 @@ class IVPartialLinearScreener(SelectorMixin, BaseEstimator):
         columns = roles.predictors[model]
         results, excluded, rest = np.full((4, len(model)), np.nan), model[:0], None
         try:
-            if len(screen.rivals) and not self._tested:
+            if screen.arbitrary and not self._tested:
                 raise NotIdentified(
                     "the instruments are too few to tell the effects of "
-                    f"{_listing(roles.label(roles.predictors[screen.chosen]))} from those of "
-                    f"{_listing(roles.label(roles.predictors[screen.rivals]))}"
+                    f"{_listing(roles.label(roles.predictors[screen.chosen]))} from those of other "
+                    "predictors"
                 )
             fit, excluded, rest = effects.fit(model, y)
             results[:] = fit.coef, fit.std_err, fit.partial_f, fit.conditional_f

@@ -1,6 +1,5 @@
 """Reading a wide matrix in blocks of columns, whether it is dense, sparse or a Dask array."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -10,10 +9,11 @@ from scipy import sparse
 
 from skpenal._model.parallel import map_tasks
 from skpenal._solver.arrays import Floats, Ints, Matrix
-from skpenal.screening._profile import Profile, is_left
+from skpenal.screening._profile import Profile
+from skpenal.screening._scan import Plan, scan_block
 
-#: Values that are converted to double precision at a time, and values in a parallel task.
-TILE_VALUES, TASK_VALUES = 2**19, 2**24
+#: Values in a parallel task.
+TASK_VALUES = 2**24
 
 
 def is_lazy(X: Any) -> bool:
@@ -50,7 +50,7 @@ class Source:
                 "Drop or impute such rows first."
             )
 
-    def scan(self, columns: Ints, plan: "Plan") -> Floats:
+    def scan(self, columns: Ints, plan: Plan) -> Floats:
         """Return the plan's statistics for ascending `columns`."""
         if is_lazy(self.matrix):
             return self._scan_chunks(columns, plan)
@@ -58,7 +58,7 @@ class Source:
             # Slicing columns from rows reads the whole matrix, so it is done a few times only.
             step = max(len(columns) // 16, 4096)
         else:
-            step = max(TASK_VALUES // self.matrix.shape[0], 64)
+            step = max(TASK_VALUES // self.matrix.shape[0], 512)
         tasks = []
         for part in np.split(columns, np.arange(step, len(columns), step)):
             if sparse.issparse(self.matrix):
@@ -74,7 +74,7 @@ class Source:
         )
         return np.hstack(results)
 
-    def _scan_chunks(self, columns: Ints, plan: "Plan") -> Floats:
+    def _scan_chunks(self, columns: Ints, plan: Plan) -> Floats:
         from dask import compute, delayed
 
         matrix = self.matrix
@@ -93,88 +93,6 @@ class Source:
             if last > first
         ]
         return np.hstack(compute(*tasks))
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What one pass computes for each column x.
-
-    `probes` holds, as rows, `n_targets` vectors whose products with x are wanted, then `n_rivals`
-    of which only the largest product is, then the directions that the profile projects out.
-    `basis` and `form` are the smoother's. Sums of squares are skipped unless `measure` is set.
-    """
-
-    probes: Floats
-    n_targets: int
-    n_rivals: int
-    measure: bool
-    basis: Matrix | None
-    form: Floats | None
-
-
-def scan_block(block: Matrix, plan: Plan, columns: Ints) -> Floats:
-    """Return rows of profiled sums of squares, largest rival products, and target products."""
-    n_rows = block.shape[0]
-    results = np.empty((2 + plan.n_targets, len(columns)))
-    places = np.arange(len(columns))
-    with np.errstate(invalid="ignore", over="ignore"):
-        if sparse.issparse(block):
-            block, columns = sparse.csc_array(block[:, columns], dtype=np.float64), places
-            block.sum_duplicates()
-            # A mostly filled column may have a mean that swamps its spread, and must be shifted.
-            filled = 2 * np.diff(block.indptr) > n_rows
-            _fill(results, places[~filled], 4096, lambda k: _sparse_sums(block[:, k], plan), plan)
-            places = places[filled]
-        width = max(TILE_VALUES // n_rows, 64)
-        _fill(results, places, width, lambda k: _dense_sums(block, columns[k], plan), plan)
-    return results
-
-
-Sums = tuple[Floats, Floats, Floats, Floats]
-
-
-def _fill(
-    results: Floats, places: Ints, width: int, sums: Callable[[Ints], Sums], plan: Plan
-) -> None:
-    n_products = plan.n_targets + plan.n_rivals
-    for start in range(0, len(places), width):
-        part = places[start : start + width]
-        origin, squares, products, bins = sums(part)
-        left = squares - np.square(products[n_products:]).sum(axis=0)
-        if plan.form is not None:
-            left -= np.einsum("kj,kj->j", bins, plan.form @ bins)
-        # Multiplying keeps a NaN, by which the caller finds a bad column.
-        results[0, part] = left * is_left(left, squares, origin, plan.probes.shape[1])
-        results[1, part] = np.abs(products[plan.n_targets : n_products]).max(axis=0, initial=0)
-        results[2:, part] = products[: plan.n_targets]
-
-
-def _sparse_sums(block: Matrix, plan: Plan) -> Sums:
-    origin = np.zeros(block.shape[1])
-    bins = origin if plan.basis is None else (block.T @ plan.basis).toarray().T
-    return origin, block.power(2).sum(axis=0), (block.T @ plan.probes.T).T, bins
-
-
-def _dense_sums(block: Matrix, columns: Ints, plan: Plan) -> Sums:
-    """Sum about each column's first value, which the profile ignores, so no digits are lost."""
-    adjacent = columns[-1] - columns[0] == len(columns) - 1
-    index = slice(columns[0], columns[-1] + 1) if adjacent else columns
-    if sparse.issparse(block):
-        block, index = block[:, index].toarray(), slice(None)
-    n_rows, height = block.shape[0], TILE_VALUES // len(columns)
-    origin = block[0, index].astype(np.float64)
-    squares, products = np.zeros(len(columns)), np.zeros((len(plan.probes), len(columns)))
-    bins: Any = 0.0
-    for start in range(0, n_rows, height):
-        rows = slice(start, start + height)
-        tile = block[rows, index].astype(np.float64, order="K" if plan.basis is None else "C")
-        tile -= origin
-        products += plan.probes[:, rows] @ tile
-        if plan.measure:
-            squares += np.einsum("ij,ij->j", tile, tile)
-        if plan.basis is not None:
-            bins += (plan.basis if height >= n_rows else plan.basis[rows]).T @ tile
-    return origin, squares, products, bins
 
 
 class Table:
@@ -212,6 +130,9 @@ class Table:
 
     def raw(self, positions: Ints) -> Floats:
         """Return some columns as the user gave them."""
+        if len(self._parts) == 1:
+            source, columns = self._parts[0]
+            return source.take(columns[positions])
         values = np.empty((self.n_rows, len(positions)))
         for (source, columns), start in zip(self._parts, self._starts, strict=False):
             inside = (positions >= start) & (positions < start + len(columns))
