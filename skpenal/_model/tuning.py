@@ -112,6 +112,7 @@ class Tuner:
         #: The problem on all rows, then on each training fold once it has been used.
         self.problems: list[Problem | None] = [self.whole]
         self._folds: list[tuple[Ints, Ints] | None] = [None]
+        self._searched: dict[tuple[object, ...], Candidate] = {}
 
     def split(self) -> None:
         """Draw the folds, if the criterion needs them and that is not done yet."""
@@ -143,16 +144,21 @@ class Tuner:
         """
         if alpha is None or len(recipes) > 1:
             self.split()
-        candidates = [
-            Candidate(list(each) * (len(self.problems) // len(each)), self._grid(each[0], alpha))
-            for each in recipes
-        ]
+        candidates, new = [], []
+        for each in recipes:
+            # A pilot is often a candidate of the second stage too.
+            key = id(each[0]), alpha, refit, len(recipes) > 1 and alpha is not None
+            if key not in self._searched:
+                copies = len(self.problems) // len(each)
+                self._searched[key] = Candidate(list(each) * copies, self._grid(each[0], alpha))
+                new.append(self._searched[key])
+            candidates.append(self._searched[key])
         may_stop = isinstance(self.alphas, int)
-        if len(self._folds) > 1:
-            self._cross_validate(candidates, refit, may_stop)
-        else:
-            for candidate in candidates:
+        if len(self._folds) == 1:
+            for candidate in new:
                 self._follow(candidate, alpha is None or len(recipes) > 1, may_stop)
+        elif new:
+            self._cross_validate(new, refit, may_stop)
 
         lows = np.array([candidate.scores.min() for candidate in candidates])
         if np.isnan(lows[0]):

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
-from scipy.linalg import blas
 
 from skpenal._solver import dense
 from skpenal._solver.arrays import Floats, Ints, Matrix
@@ -195,8 +194,10 @@ class DenseDesign(Design):
         )
         return out
 
-    def _row_blocks(self, row_scale: Floats, spare: int) -> Iterator[tuple[slice, Floats]]:
-        step = max(BLOCK_VALUES // 4 // max(self.n_columns, 1), 1000)
+    def _row_blocks(
+        self, row_scale: Floats, spare: int, least: int
+    ) -> Iterator[tuple[slice, Floats]]:
+        step = max(BLOCK_VALUES // 4 // max(self.n_columns, 1), 16, least)
         for start in range(0, self.n_rows, step):
             rows = slice(start, start + step)
             out = np.empty((self.n_columns + spare, len(row_scale[rows])))
@@ -213,15 +214,17 @@ class DenseDesign(Design):
         return self._read(0, np.sign(self.weights), out)
 
     def predict(self, coefs: Floats) -> Floats:
-        return np.hstack([coefs @ block for _, block in self._row_blocks(np.ones(self.n_rows), 0)])
+        return np.hstack(
+            [coefs @ block for _, block in self._row_blocks(np.ones(self.n_rows), 0, 0)]
+        )
 
     def cross_products(self, target: Floats) -> Floats:
         root = np.sqrt(self.weights)
-        total = np.zeros((self.n_columns + 2, self.n_columns + 2), order="F")
-        for rows, block in self._row_blocks(root, 2):
+        total = np.zeros((self.n_columns + 2, self.n_columns + 2))
+        for rows, block in self._row_blocks(root, 2, 2 * self.n_columns):
             block[-2], block[-1] = root[rows], root[rows] * target[rows]
-            blas.dsyrk(1.0, block.T, beta=1.0, c=total, trans=1, overwrite_c=True)
-        return total.T + np.triu(total, 1)
+            total += block @ block.T
+        return total
 
     def store(self, dtype: DTypeLike, intercept: bool) -> Columns:
         rows = np.empty((self.n_columns + intercept, self.n_rows), dtype)
@@ -265,8 +268,11 @@ class DenseColumns(Columns):
         if curvature.product is not None:
             return curvature.times(rows) @ others.T
         weights = curvature.diagonal.astype(self.dtype, copy=False)
-        parts = (slice(first, first + 4096) for first in range(0, len(weights), 4096))
-        return sum((rows[:, part] * weights[part]) @ others[:, part].T for part in parts)
+        total = np.zeros((len(rows), stop), self.dtype)
+        for first in range(0, len(weights), 4096):
+            part = slice(first, first + 4096)
+            total += (rows[:, part] * weights[part]) @ others[:, part].T
+        return total
 
     def favours_hessian(self) -> bool:
         return self.size <= max(4 * self._rows.shape[1], 256)

@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import get_blas_funcs, get_lapack_funcs
+from scipy.linalg import get_lapack_funcs
 
 from skpenal._solver.arrays import Bools, Floats, Ints
 from skpenal._solver.quadratic import Metric, minimize_models
 
 #: The fewest coefficients that are worth eliminating.
 MIN_CORE = 120
+#: A coefficient that shrinks to this share of itself within a block may well reach 0.
+FADING = 0.3
+#: Attempts at finding the coefficients that keep their signs.
+MAX_ELIMINATIONS = 4
 
 
 @dataclass
@@ -54,27 +58,42 @@ def _minimize(
     )
 
 
+def _invert_factor(square: Floats, floor: Floats, out: Floats) -> bool:
+    """Write the inverse of the Cholesky factor to `out`, unless a squared pivot is below `floor`.
+
+    Large products stay in NumPy: SciPy bundles a second BLAS, whose threads fight with NumPy's.
+    """
+    if len(square) < 64:
+        potrf, trtri = get_lapack_funcs(["potrf", "trtri"], [square])
+        factor, failure = potrf(square, lower=True)
+        if failure or not np.all(factor.diagonal() ** 2 > floor):
+            return False
+        out[:] = trtri(factor, lower=True)[0]
+        return True
+    a, b = slice(len(square) // 2), slice(len(square) // 2, None)
+    if not _invert_factor(square[a, a], floor[a], out[a, a]):
+        return False
+    coupling = square[b, a] @ out[a, a].T
+    if not _invert_factor(square[b, b] - coupling @ coupling.T, floor[b], out[b, b]):
+        return False
+    np.matmul(out[b, b], -coupling @ out[a, a], out=out[b, a])
+    return True
+
+
 class _Elimination:
-    """A Cholesky factor of the Hessian on the `core` columns, and what is left on the `rest`."""
+    """The inverse factor of the Hessian on the `core` columns, and what is left on the `rest`."""
 
     def __init__(self, hessian: Floats, core: Bools, ridge: Floats) -> None:
         self.core, self.rest = np.flatnonzero(core), np.flatnonzero(~core)
-        (potrf,) = get_lapack_funcs(["potrf"], [hessian])
-        (self._trsm,) = get_blas_funcs(["trsm"], [hessian])
-        rows = hessian[self.core]
+        rows, others = hessian[self.core], hessian[self.rest]
         square = rows.take(self.core, axis=1)
         square.flat[:: len(square) + 1] += ridge[self.core]
-        smallest = 1e3 * np.finfo(hessian.dtype).eps * square.diagonal()
-        self._factor, failure = potrf(square.T, lower=True, overwrite_a=True, clean=False)
-        self.sound = not failure and bool(np.all(self._factor.diagonal() ** 2 > smallest))
+        floor = 1e3 * np.finfo(hessian.dtype).eps * square.diagonal()
+        self.whitener = np.zeros(square.shape, square.dtype)
+        self.sound = _invert_factor(square, floor, self.whitener)
         if self.sound:
-            self.coupling = self.divide(rows.take(self.rest, axis=1).T, transpose=True)
-            self.schur = hessian[self.rest].take(self.rest, axis=1)
-            self.schur -= self.coupling @ self.coupling.T
-
-    def divide(self, rows: Floats, *, transpose: bool) -> Floats:
-        """Multiply `rows` from the right by the inverse of the factor, or of its transpose."""
-        return self._trsm(1.0, self._factor, rows, side=1, lower=True, trans_a=transpose)
+            self.coupling = others.take(self.core, axis=1) @ self.whitener.T
+            self.schur = others.take(self.rest, axis=1) - self.coupling @ self.coupling.T
 
 
 class QuadraticModels:
@@ -87,23 +106,18 @@ class QuadraticModels:
     def __init__(self, metric: Metric, block: Block, forcing: float) -> None:
         self._metric, self._block, self._forcing = metric, block, forcing
         self._elimination: _Elimination | None = None
-        self._core: Bools | None = None
-        if metric.row_weights is None and block.l1.shape[1] >= MIN_CORE:
-            sign = np.sign(block.origins[0])
-            # Along the path a coefficient may well move a little further than forecast.
-            steady = (block.origins * sign > 0) & (
-                block.centres * sign > 0.15 * block.origins * sign
-            )
-            allowed = block.l1 <= 1e6 * block.l1.min(axis=0)
-            self._core = np.all((steady & allowed) | (block.l1 == 0), axis=0)
-            self._sign = sign
+        self._sign = np.sign(block.origins[0])
+        self._core = np.zeros(len(self._sign), bool)
+        if metric.row_weights is None and len(self._sign) >= MIN_CORE:
+            sizes = block.origins * self._sign
+            steady = (sizes > 0) & (block.centres * self._sign > FADING * sizes)
+            gated = block.l1 > 1e6 * block.l1.min(axis=0)
+            self._core = np.all((steady & ~gated) | (block.l1 == 0), axis=0)
 
     def minimize(self, members: Ints, momentum: Floats, coefs: Floats) -> None:
         """Move the rows `members` of `coefs` to the minima; see `minimize_models`."""
-        if not len(members):
-            return
-        for _ in range(4):
-            if self._core is None or np.count_nonzero(self._core) < MIN_CORE:
+        for _ in range(MAX_ELIMINATIONS):
+            if np.count_nonzero(self._core) < MIN_CORE:
                 break
             if self._elimination is None:
                 ridge = self._block.l2[len(coefs) // 2] + self._metric.damping
@@ -120,25 +134,23 @@ class QuadraticModels:
         self, parts: _Elimination, members: Ints, momentum: Floats, coefs: Floats
     ) -> bool:
         """Solve with the core's signs fixed. If one flips, shrink the core and return False."""
-        assert self._core is not None
         block, core, rest = self._block, parts.core, parts.rest
         sign, dtype = self._sign[core], parts.schur.dtype
         centre, l1 = block.centres[:, core], block.l1[:, core]
         pull = block.slopes[:, core] + block.l2[:, core] * centre + l1 * sign
-        pull = parts.divide(pull.astype(dtype), transpose=True)
-        reduced = block.restrict(rest)
+        pull = pull.astype(dtype) @ parts.whitener.T
+        reduced, others = block.restrict(rest), coefs.take(rest, axis=1)
         reduced.slopes -= pull @ parts.coupling.T
         diagonal = np.maximum(parts.schur.diagonal(), 0, dtype=np.float64)
         metric = Metric(parts.schur, None, None, None, diagonal, self._metric.damping)
-        others = coefs.take(rest, axis=1)
         _minimize(metric, reduced, members, self._forcing / 3, momentum, others)
         pull += (others - reduced.centres).astype(dtype) @ parts.coupling
-        solution = (centre - parts.divide(pull, transpose=False))[members]
+        solution = centre[members] - pull[members] @ parts.whitener
 
-        flipped = (solution * sign <= 0) & (l1[members] > 0)
+        signed = np.where(l1[members] > 0, solution * sign, np.inf)
         coefs[np.ix_(members, rest)] = others[members]
-        coefs[np.ix_(members, core)] = np.where(flipped, 0, solution)
-        if flipped.any():
-            fading = (solution * sign < 0.3 * np.abs(block.origins[:1, core])) & (l1[members] > 0)
-            self._core[core[(flipped | fading).any(axis=0)]] = False
-        return not flipped.any()
+        coefs[np.ix_(members, core)] = np.where(signed > 0, solution, 0)
+        if (signed > 0).all():
+            return True
+        self._core[core[signed.min(axis=0) <= FADING * np.abs(block.origins[0, core])]] = False
+        return False

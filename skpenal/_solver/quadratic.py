@@ -231,6 +231,8 @@ def minimize_models(
                 last = coefs[m - 1, j]
                 guess = last + momentum[m] * (last - coefs[max(m - 2, 0), j])
                 coef[j] = guess if guess * last > 0 else 0.0
+            if l1[j] > 1e6 * (abs(slopes[m, j]) + diagonal[j] * abs(coef[j])):
+                coef[j] = 0.0  # so large a penalty would swamp the search directions
             start[j] = coef[j] - centres[m, j]
             linear[j] = slopes[m, j] - damping * centres[m, j]
             ridge[j] = l2s[m, j] + damping

@@ -18,6 +18,9 @@ from skpenal.survival.concordance import concordance
 from skpenal.survival.outcome import read_outcome
 from skpenal.survival.sample import CoxSample
 
+#: Weak signals predict best with no adaptive weights, and strong ones select best with heavy ones.
+GAMMAS = (0, 1, 2)
+
 
 def _choices(name: str, values: Any, high: float) -> list[float]:
     """Return an argument that is a number or a list of them as a list."""
@@ -35,8 +38,9 @@ class CoxAdaptiveElasticNet(PenalizedModel):
 
     Parameters
     ----------
-    gamma : float or list of float, default=0.25
+    gamma : float, list of float or "auto", default="auto"
         The strength of the adaptive weights; 0 gives the plain elastic net. A list is tuned over.
+        "auto" is the list 0, 1, 2 when alpha is tuned, and 1 when alpha is a number.
     l1_ratio : float or list of float, default=0.5
         The share of the L1 term. 0 is pure ridge, which has one stage. A list is tuned over.
     ridge : float, optional
@@ -126,7 +130,7 @@ class CoxAdaptiveElasticNet(PenalizedModel):
     def __init__(
         self,
         *,
-        gamma: float | ArrayLike = 0.25,
+        gamma: float | ArrayLike = "auto",
         l1_ratio: float | ArrayLike = 0.5,
         ridge: float | None = None,
         ties: str = "efron",
@@ -202,10 +206,10 @@ class CoxAdaptiveElasticNet(PenalizedModel):
         -------
         self
         """
-        gammas, l1_ratios = (
-            _choices("gamma", self.gamma, np.inf),
-            _choices("l1_ratio", self.l1_ratio, 1),
-        )
+        gamma = self.gamma
+        if isinstance(gamma, str) and gamma == "auto":
+            gamma = GAMMAS if isinstance(self.alpha, str) else 1
+        gammas, l1_ratios = _choices("gamma", gamma, np.inf), _choices("l1_ratio", self.l1_ratio, 1)
         for name in ("ridge", "pilot_alpha"):
             if getattr(self, name) is not None:
                 check_number(name, getattr(self, name))
@@ -226,7 +230,7 @@ class CoxAdaptiveElasticNet(PenalizedModel):
         self.gamma_, self.l1_ratio_ = recipe.settings["gamma"], recipe.l1_ratio
         self.adaptive_weights_ = np.where(recipe.factor > 0, recipe.l1_weights, 0.0)
         self.pilot_alpha_, self.pilot_coef_ = self.alpha_, self.coef_.copy()
-        if self.gamma_ > 0 and self.l1_ratio_ in pilots:
+        if self.gamma_ > 0:
             first, coefs = pilots[self.l1_ratio_]
             self.pilot_alpha_ = first.alpha
             self.pilot_coef_ = coefs[0] / design.scale if self.standardize else coefs[0]
@@ -245,18 +249,19 @@ class CoxAdaptiveElasticNet(PenalizedModel):
         alpha = self._fixed_alpha if self.pilot_alpha is None else self.pilot_alpha
         recipes, pilots = [], {}
         for l1_ratio in l1_ratios:
-            plain = self._recipe(l1_ratio, ridge=self.ridge)
+            settings = {"gamma": 0.0, "l1_ratio": l1_ratio}
+            plain = self._recipe(l1_ratio, ridge=self.ridge, settings=settings)
             if any(gammas) and l1_ratio > 0 and self._selects(plain):
                 if self._fixed_alpha is None or len(gammas) * len(l1_ratios) > 1:
                     tuner.split()  # every fold then learns its own pilot
                 first = tuner.search([[plain]], alpha, rule="min", refit=False)
                 pilots[l1_ratio] = first, self._pilot_coefs(tuner, first)
-            for gamma in gammas:
-                each = [replace(plain, settings={"gamma": gamma, "l1_ratio": l1_ratio})]
-                if gamma > 0 and l1_ratio in pilots:
-                    weights = [adaptive_weights(pilot, gamma) for pilot in pilots[l1_ratio][1]]
-                    each = [replace(each[0], l1_weights=l1) for l1 in weights]
-                recipes.append(each)
+            if 0 in gammas or l1_ratio not in pilots:
+                recipes.append([plain])
+            for gamma in filter(None, gammas if l1_ratio in pilots else []):
+                adaptive = replace(plain, settings=settings | {"gamma": gamma})
+                weights = [adaptive_weights(pilot, gamma) for pilot in pilots[l1_ratio][1]]
+                recipes.append([replace(adaptive, l1_weights=each) for each in weights])
         return recipes, pilots
 
     def predict(self, X: Any, *, offset: ArrayLike | None = None) -> Floats:
