@@ -36,13 +36,13 @@ class CoxLoss:
         return risks.spread(self._term_weight / risks.denominators, dtype)
 
     def _weigh(self, predictors: Floats) -> list[Risks]:
-        risks = RunningRisks(self.sets, self.sets.log_risks(predictors))
+        risks = RunningRisks(self.sets, predictors)
         if risks.accurate:
             return [risks]
         return [self.sets.weigh(predictor) for predictor in predictors.astype(np.float64)]
 
     def value(self, predictors: Floats) -> Floats:
-        predictors = np.ascontiguousarray(self._shifted(predictors))
+        predictors = self._shifted(predictors)
         logs = np.vstack([np.log(r.denominators) + r.shift for r in self._weigh(predictors)])
         return logs @ self._term_weight - predictors @ self._failures - self.saturated
 

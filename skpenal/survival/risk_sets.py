@@ -86,18 +86,13 @@ class RiskSets:
             self.term_slot.astype(np.uint32),
             self.term_fraction,
         )
-        self._log_weights = np.full(len(time), -np.inf)
-        np.log(weights, where=self.at_risk, out=self._log_weights)
-
-    def log_risks(self, predictors: Floats) -> Floats:
-        """Return the logarithm of ``weights * exp(predictors)``, -inf for rows never at risk."""
-        return predictors + self._log_weights.astype(predictors.dtype, copy=False)
+        self.heaviest = weights.max()
+        self.risk_weights = np.where(self.at_risk, weights / self.heaviest, 0)
 
     def weigh(self, predictor: Floats) -> "Risks":
         """Return the sums for one linear predictor, by the fastest route that is accurate."""
-        log_risks = self.log_risks(predictor[None])
-        risks = RunningRisks(self, log_risks.copy())
-        return risks if risks.accurate else TreeRisks(self, log_risks[0])
+        risks = RunningRisks(self, predictor[None])
+        return risks if risks.accurate else TreeRisks(self, predictor)
 
 
 class Risks(Protocol):
@@ -183,21 +178,23 @@ def _spread(
 
 
 class RunningRisks:
-    """Running sums in O(n), under one shift for each row of `log_risks`, which is overwritten.
+    """Running sums in O(n), under one shift for each row of `predictors`.
 
     `accurate` is false if a risk set is so light that it underflows, or drowns in the rounding
     error of subtracting the rows that enter late.
     """
 
-    def __init__(self, sets: RiskSets, log_risks: Floats) -> None:
+    def __init__(self, sets: RiskSets, predictors: Floats) -> None:
         self._layout = sets.layout
-        self.shift = log_risks.max(axis=1, keepdims=True, initial=-1e30)
-        log_risks -= self.shift
-        self._risks = np.exp(log_risks, out=log_risks)
+        top = predictors.max(axis=1, keepdims=True)
+        self.shift = top + np.log(sets.heaviest)
+        self._risks = np.subtract(predictors, top, order="C")
+        np.exp(self._risks, out=self._risks)
+        self._risks *= sets.risk_weights.astype(predictors.dtype, copy=False)
         self.denominators = self._sums(self._risks)
-        floor: Floats | float = SINGLE_FLOOR if log_risks.dtype == np.float32 else 1e-100
+        floor = SINGLE_FLOOR if predictors.dtype == np.float32 else 1e-100
         if sets.delayed:
-            floor = 1e-9 * self._risks.sum(axis=1, keepdims=True)
+            floor = np.maximum(floor, 1e-9 * self._risks.sum(axis=1, keepdims=True))
         self.accurate = not (self.denominators < floor).any()
 
     def _risks_for(self, dtype: np.dtype) -> Floats:
@@ -226,8 +223,8 @@ class TreeRisks:
     Each row's run of slots is cut into nodes of a segment tree, and a slot adds up its ancestors.
     """
 
-    def __init__(self, sets: RiskSets, log_risks: Floats) -> None:
-        n_slots, n_rows = sets.n_slots, len(log_risks)
+    def __init__(self, sets: RiskSets, predictor: Floats) -> None:
+        n_slots, n_rows = sets.n_slots, len(predictor)
         rows = np.flatnonzero(sets.at_risk)
         low, high = sets.first[rows] + n_slots, sets.last[rows] + n_slots + 1
         links = []
@@ -240,9 +237,10 @@ class TreeRisks:
         links += [(2 * n_slots + sets.last[sets.event], np.flatnonzero(sets.event))]
         node, row = np.concatenate(links, axis=1)
         top = np.full(3 * n_slots, -np.inf)
-        np.maximum.at(top, node, log_risks[row])
+        log_risks = predictor[row] + np.log(sets.weights[row])
+        np.maximum.at(top, node, log_risks)
         self._to_nodes = sparse.csr_array(
-            (np.exp(log_risks[row] - top[node]), (node, row)), shape=(len(top), n_rows)
+            (np.exp(log_risks - top[node]), (node, row)), shape=(len(top), n_rows)
         )
 
         # Past the root the ancestors are node 0, which is empty.
