@@ -1,6 +1,8 @@
 """One column of values: what it holds, where its gaps are, and whether it was misread."""
 
 import re
+import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -9,13 +11,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from skpenal._model.inputs import check_distinct_spelling
 from skpenal._solver.arrays import Bools, Floats, Ints
 
 Kind = Literal["number", "date", "text", "category"]
 
 _MAX_TEXT_LEVELS = 100
 _NUMBER_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
+_SPACING = re.compile(r"[\s\x00\u200b\ufeff]+")
 _PLACEHOLDER = re.compile(
     r"[-\u2010-\u2015\u2212?.*_/\u2026]+|#?n[./ ]?a\.?|<na>|-?nan|nat|null|\\n|\(?missing\)?"
     r"|\(blank\)|not available|n[./][dv]\.?|k\.\s?a\.?|#(div/0|value|ref|num|null|name)[!?]",
@@ -39,6 +41,26 @@ def tidy(level: Any) -> Any:
     if isinstance(level, str):
         return level.strip()
     return int(level) if isinstance(level, float) and level.is_integer() else level
+
+
+def fold(level: Any) -> str:
+    """Return a level without its case, spacing, Unicode form or a final full stop."""
+    text = unicodedata.normalize("NFKC", str(level)).casefold()
+    return _SPACING.sub(" ", text).strip().removesuffix(".")
+
+
+def refuse_respellings(name: str, levels: Iterable[Any]) -> None:
+    """Raise if two levels look like two ways of typing one."""
+    seen: dict[str, Any] = {}
+    for level in levels:
+        other = seen.setdefault(fold(level), level)
+        if other is not level:
+            show = ascii if unicodedata.normalize("NFC", str(level)) != str(level) else repr
+            raise ValueError(
+                f"{name} holds both {show(other)} and {show(level)}, which differ only in case, "
+                "spaces, type or the form of a character. Spell them alike if they are one level, "
+                "or rename one if not."
+            )
 
 
 @dataclass(frozen=True)
@@ -122,11 +144,11 @@ class Column:
             codes, uniques = pd.factorize(self.values, sort=True)
             return codes, [tidy(level) for level in pd.Index(uniques).tolist()]
         if self.kind == "category":
-            check_distinct_spelling(repr(self.name), [self.levels[k] for k in self._counts])
+            refuse_respellings(repr(self.name), [self.levels[k] for k in self._counts])
             return self.values, [tidy(level) for level in self.levels]
         # Sorting without case or spaces gives every spelling of a table one reference level.
-        order = sorted(self._counts, key=lambda k: str(self.levels[k]).strip().casefold())
-        check_distinct_spelling(repr(self.name), [self.levels[k] for k in order])
+        order = sorted(self._counts, key=lambda k: fold(self.levels[k]))
+        refuse_respellings(repr(self.name), [self.levels[k] for k in order])
         codes = np.full(len(self.levels) + 1, -1)
         codes[order] = np.arange(len(order))
         return codes[self.values], [tidy(self.levels[k]) for k in order]
@@ -174,8 +196,9 @@ class Column:
         written = np.array([bool(_WRITTEN_NUMBER.fullmatch(str(word))) for word in words])
         if max(written.mean(), np.average(written, weights=list(self._counts.values()))) < 0.5:
             return
-        stray = pd.to_numeric(pd.Series(words, dtype=object), errors="coerce").isna().to_numpy()
-        word = words[(~written if not written.all() else stray).argmax()]
+        # The value that made it text may be in a row that is dropped, or be blank.
+        stray = pd.to_numeric(pd.Series(self.levels, dtype=object), errors="coerce").isna()
+        word = self.levels[stray.to_numpy().argmax()]
         raise ValueError(
             f"{self.name!r} looks like numbers but is stored as text, with values such as "
             f"{word!r}. Correct them and convert the column with pandas.to_numeric (read_csv has "

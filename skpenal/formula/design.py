@@ -105,7 +105,7 @@ class Reader:
             gaps |= {name: where for name, where in undefined.items() if where.any()}
             matrix, rows = matrix[defined], rows[defined]
         if warn:
-            report_gaps(gaps, len(rows), table.n_rows, "drop")
+            report_gaps(gaps, len(rows), table.n_rows, "drop", level=5)
         return self._assemble(self._frame(matrix, table, rows), table, rows, roles, given)
 
     def _all_gaps(self, table: Table, roles: list[str], y: Any) -> tuple[Any, dict[str, Bools]]:
@@ -128,7 +128,8 @@ class Reader:
         y = None if given is None else given[rows]
         if self.has_response and "y" in roles:
             own = self.response(table, rows)
-            if y is not None:
+            # cross_val_predict numbers the classes before it passes them.
+            if y is not None and not (self._target == "labels" and _are_codes(y, own)):
                 check_agreement(y, own, rows)
             y = own
         elif y is not None and y.dtype == object and y.ndim == 1:
@@ -149,9 +150,11 @@ class Reader:
                 "For two classes use SPACLassoGLM(family='binomial'), and for objects that raters "
                 "mark, ConvexEMEvaluator."
             )
-        return (
-            column.values if column.kind == "number" and self._target == "either" else column.ids()
-        )
+        if self._target == "either":
+            column.refuse_written_numbers()
+            if column.kind == "number":
+                return column.values
+        return column.ids()
 
     def _event_values(self, table: Table, rows: Ints) -> NDArray[Any]:
         column = self.terms.roles["event"][0].vector(table, rows)
@@ -207,7 +210,9 @@ def complete_rows(gaps: dict[str, Bools], n_rows: int) -> Ints:
     return np.flatnonzero(~incomplete) if incomplete.any() else np.arange(n_rows)
 
 
-def report_gaps(gaps: dict[str, Bools], n_used: int, n_rows: int, missing: str) -> None:
+def report_gaps(
+    gaps: dict[str, Bools], n_used: int, n_rows: int, missing: str, level: int = 4
+) -> None:
     """Warn once of the rows that were dropped, or raise if that is not allowed or leaves none."""
     if n_used == n_rows:
         return
@@ -218,7 +223,7 @@ def report_gaps(gaps: dict[str, Bools], n_used: int, n_rows: int, missing: str) 
     if missing == "raise" or not n_used:
         way_out = ", or use missing='drop'" if n_used else ", or leave those columns out"
         raise ValueError(f"{lost} have missing values, in {where}. Fill them in{way_out}.")
-    warnings.warn(f"Dropped {lost} for missing values in {where}.", UserWarning, stacklevel=4)
+    warnings.warn(f"Dropped {lost} for missing values in {where}.", UserWarning, stacklevel=level)
 
 
 def spread(values: Any, rows: Ints, n_rows: int) -> NDArray[Any]:
@@ -267,6 +272,10 @@ def check_agreement(given: NDArray[Any], own: NDArray[Any], rows: Ints) -> None:
             f"{given[[k]].tolist()[0]!r}, not {own[[k]].tolist()[0]!r}. Pass model.response(df) "
             "or no y, or remove the left side."
         )
+
+
+def _are_codes(given: NDArray[Any], labels: NDArray[Any]) -> bool:
+    return given.dtype.kind == "i" and np.array_equal(given, pd.factorize(labels, sort=True)[0])
 
 
 def _fields(values: NDArray[Any]) -> list[NDArray[Any]]:

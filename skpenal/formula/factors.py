@@ -49,16 +49,19 @@ class Categorical:
     ) -> None:
         self.expression, self.name = expression, name
         self._declared = levels is not None
+        codes, found = value.labels()
         if levels is None:
             value.refuse_placeholders()
-            codes, levels = value.labels()
-            # A reference level with no rows would make the other columns add up to the intercept.
-            contrasts = contrasts or TreatmentContrasts(base=levels[codes[codes >= 0].min()])
+            levels = found
         self.levels = [tidy(level) for level in levels]
         self._codes = {str(level): k for k, level in enumerate(self.levels)}
-        if len(self._codes) < len(self.levels):
-            raise ValueError(f"The levels of {name} are not distinct: {list(levels)[:10]}.")
-        contrasts = TreatmentContrasts if contrasts is None else contrasts
+        if not 0 < len(self._codes) == len(self.levels):
+            raise ValueError(f"The levels of {name} must be distinct; got {list(levels)[:10]}.")
+        if contrasts is None:
+            # A reference level with no rows would make the other columns add up to the intercept.
+            used = [self._codes.get(str(found[k])) for k in np.flatnonzero(np.bincount(codes))]
+            first = min((k for k in used if k is not None), default=0)
+            contrasts = TreatmentContrasts(base=self.levels[first])
         contrasts = contrasts() if isinstance(contrasts, type) else contrasts
         self._contrasts = (
             contrasts if isinstance(contrasts, Contrasts) else CustomContrasts(contrasts)

@@ -1,5 +1,7 @@
 """Refusals of formulas that are too large."""
 
+from math import factorial
+
 _MAX_PRODUCTS = 500_000
 _ALWAYS_FITS = 2**27
 
@@ -20,11 +22,11 @@ def check_memory(what: str, n_rows: int, n_columns: int) -> None:
         )
 
 
-def check_products(n_rows: int, count: int) -> None:
-    """Raise if an interaction multiplies out to more terms than can be listed in seconds."""
+def check_products(n_rows: int, count: int, order: int) -> None:
+    """Raise if `count` products of `order` terms are too many to hold, or to list in seconds."""
+    check_memory("An interaction in the formula", n_rows, count // factorial(order))
     if count > _MAX_PRODUCTS:
         raise ValueError(
-            f"An interaction in the formula multiplies out to {count:,} products, up to "
-            f"{8 * n_rows * count // 2**20:,} MiB on {n_rows:,} rows; the limit is "
-            f"{_MAX_PRODUCTS:,} products. Screen the columns first, or use fewer of them."
+            f"An interaction in the formula multiplies out to {count:,} products; the limit is "
+            f"{_MAX_PRODUCTS:,}. Screen the columns first, or use fewer of them."
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -95,6 +95,9 @@ class FormulaModel(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
     >>> round(model.score(df), 2)
     0.67
     """
+
+    # With routing on, Pipeline.score passes sample_weight=None, which some step must know of.
+    __metadata_request__score: ClassVar = {"sample_weight": None}
 
     def __init__(
         self,
@@ -222,6 +225,8 @@ class FormulaModel(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         design : Design
             Its ``X``, ``y``, ``arguments`` and ``rows``.
         """
+        if method not in ("fit", "predict") and not hasattr(self, method):
+            raise ValueError(f"method must be 'fit' or a method of the model; got {method!r}.")
         return self._read(Table(X), method, y, warn=False)
 
     def _read(self, table: Table, method: str, y: Any, *, warn: bool) -> Design:

@@ -130,7 +130,8 @@ def _refuse_other_dialects(tokens: list[Token]) -> None:
     depth, seen = 0, ""
     for token in tokens:
         if token.kind is Token.Kind.CONTEXT:
-            depth += 1 if token.token in "([" else -1
+            depth += 1 if token.token == "(" else -1
+            seen += token.token.strip("()")
         elif token.kind is Token.Kind.OPERATOR:
             if depth and "|" in token.token:
                 raise ValueError(
@@ -141,7 +142,7 @@ def _refuse_other_dialects(tokens: list[Token]) -> None:
             seen += "".join(char for char in token.token if char in "~|")
     if seen not in ("", "~", "|", "~|"):
         raise ValueError(
-            "A formula has one ~ and at most one bar, and all the instruments come after the "
-            "bar. For fixest's 'y ~ w | x ~ z' write 'y ~ x + w | z + w', and for fixed effects "
-            "add keep(C(group))."
+            "A formula has one ~, at most one bar and no square brackets; all the instruments come "
+            "after the bar. For 'y ~ w | x ~ z' or 'y ~ w + [x ~ z]' write 'y ~ x + w | z + w', "
+            "and for fixed effects add keep(C(group))."
         )

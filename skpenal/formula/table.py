@@ -87,13 +87,15 @@ class Table:
             return np.empty((0, self.n_rows))
         positions = np.array([self.position(name) for name in names])
         dtypes = {self._dtypes[j] for j in positions.tolist()}
-        if not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+        if not all(map(_is_plain, dtypes)):
             return np.stack([self.column(name).numbers() for name in names])
-        if (np.diff(positions) == 1).all():
-            part = self._frame.iloc[:, positions[0] : positions[-1] + 1]
+        adjacent = (np.diff(positions) == 1).all()
+        which: Any = slice(positions[0], positions[-1] + 1) if adjacent else positions
+        if len(names) > max(1000, len(self.names) / 2) and all(map(_is_plain, set(self._dtypes))):
+            # pandas takes longer to select thousands of separately stored columns than to copy all.
+            block = self._frame.to_numpy(dtype=np.float64).T[which]
         else:
-            part = self._frame.iloc[:, positions]
-        block = part.to_numpy(dtype=np.float64).T
+            block = self._frame.iloc[:, which].to_numpy(dtype=np.float64).T
         block.flags.writeable = False  # it may be the caller's own memory
         return block
 
@@ -107,6 +109,10 @@ class Table:
             refuse_infinite(names[j], block[j])
             gaps[names[j]] = np.isnan(block[j])
         return gaps
+
+
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 def refuse_infinite(name: str, values: Floats, rows: Any = None) -> None:

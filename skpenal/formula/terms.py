@@ -11,13 +11,16 @@ from typing import Any
 from formulaic.parser.types import Factor, OrderedSet, Term, Token
 
 from skpenal._model.inputs import suggest
-from skpenal.formula.expression import SPECIALS, Compiler, Expression
+from skpenal.formula.compiler import SPECIALS, Compiler
+from skpenal.formula.expression import Expression
 from skpenal.formula.limits import check_products
 from skpenal.formula.syntax import Syntax, called, summands, symbol
 from skpenal.formula.table import Table
 
 #: A term is a product of factors, each known by a key: "$" and a column, or "=" and Python.
 Key = tuple[str, ...]
+#: Terms in order, each under its sorted factors, so that a:b and b:a are one.
+Sum = dict[Key, Key]
 
 _USAGE = {
     "cluster": "cluster(id), cluster((site, id)) or cluster(id, time=visit)",
@@ -28,7 +31,7 @@ _USAGE = {
     "smooth": "smooth(age)",
     "Surv": "Surv(time, event) or Surv(start, stop, event)",
 }
-_ONE = Term([Factor("1", eval_method="literal")])
+_C_OPTIONS = "lambda contrasts=None, *, levels=None: (contrasts, levels)"
 
 
 @dataclass
@@ -66,7 +69,7 @@ class _Reader:
         self.reserved = set(hidden)  # columns that neither . nor columns() may give
         self.instrument_columns: set[str] | None = None  # known once past the instruments
         self.written: set[str] = set()
-        self.keeps: list[tuple[str, OrderedSet]] = []
+        self.keeps: list[tuple[str, Sum]] = []
 
     def read(self) -> Terms:
         syntax, terms = self.syntax, self.terms
@@ -87,8 +90,7 @@ class _Reader:
             raise ValueError("The formula has no predictors.")
         if syntax.instruments is not None:
             # a:b after the bar is the same term as b:a before it.
-            spelt = {frozenset(key): key for key in terms.predictors if len(key) > 1}
-            terms.instruments = [spelt.get(frozenset(key), key) for key in instruments]
+            terms.instruments = [predictors.get(tuple(sorted(key)), key) for key in instruments]
         self._settle_keeps(predictors)
         self._refuse_leaks()
         return terms
@@ -152,18 +154,19 @@ class _Reader:
                 raise ValueError(f"A formula can have only one {name}(); write {_USAGE[name]}.")
             known += new
 
-    def _sum(self, parts: list[tuple[str, Any]]) -> OrderedSet:
+    def _sum(self, parts: list[tuple[str, Any]]) -> Sum:
         # formulaic copies the set at every +, which is quadratic in the number of terms.
-        total: dict[Term, None] = {}
+        total: Sum = {}
         for sign, part in parts:
             if sign == "+":
-                total.update(dict.fromkeys(self._evaluate(part)))
+                for term, key in self._evaluate(part).items():
+                    total.setdefault(term, key)
             else:
                 for term in self._evaluate(part):
                     total.pop(term, None)
-        return OrderedSet(total)
+        return total
 
-    def _evaluate(self, node: Any) -> OrderedSet:
+    def _evaluate(self, node: Any) -> Sum:
         if isinstance(node, Token):
             return self._leaf(node)
         if symbol(node) in ("+", "-"):
@@ -175,10 +178,10 @@ class _Reader:
         sides = [self._evaluate(side) for side in node.args]
         if not all(sides):
             raise ValueError(f"One side of {symbol(node)!r} in the formula has no terms.")
-        check_products(self.table.n_rows, prod(map(len, sides)))
-        return node.operator.to_terms(*sides)
+        check_products(self.table.n_rows, prod(map(len, sides)), 2)
+        return _apply(node.operator, sides)
 
-    def _power(self, base: Any, exponent: Any, operator: Any) -> OrderedSet:
+    def _power(self, base: Any, exponent: Any, operator: Any) -> Sum:
         terms = self._evaluate(base)
         whole = isinstance(exponent, Token) and re.fullmatch(r"[1-9]\d?", exponent.token)
         if len(terms) < 2 or not whole:
@@ -186,14 +189,14 @@ class _Reader:
                 "In a formula, (a + b + c)**2 means the interactions of several terms up to a "
                 "whole order. For a power of one column write I(x**2) or poly(x, 2)."
             )
-        check_products(self.table.n_rows, len(terms) ** int(exponent.token))
-        return operator.to_terms(terms, exponent.to_terms())
+        check_products(self.table.n_rows, len(terms) ** int(exponent.token), int(exponent.token))
+        return _apply(operator, [terms], exponent.to_terms())
 
-    def _leaf(self, token: Token) -> OrderedSet:
+    def _leaf(self, token: Token) -> Sum:
         function, inside = called(token)
         if token.kind is Token.Kind.VALUE:
             if token == "1":
-                return OrderedSet([_ONE])
+                return {(): ()}
             if token == ".":
                 return self._dot()
             raise ValueError(
@@ -211,7 +214,8 @@ class _Reader:
             terms = self._evaluate(self.syntax.subtree(inside))
             self.keeps.append((self.syntax.restore(token.token), terms))
             return terms
-        return OrderedSet([Term([Factor(self._factor(token))])])
+        key = (self._factor(token),)
+        return {key: key}
 
     def _expression(self, token: Token) -> Expression:
         if token.kind is Token.Kind.PYTHON:
@@ -235,7 +239,7 @@ class _Reader:
         self.terms.expressions["=" + expression.name] = expression
         return "=" + expression.name
 
-    def _dot(self) -> OrderedSet:
+    def _dot(self) -> Sum:
         if self.instrument_columns is None:
             raise ValueError(
                 "A . cannot come after the bar. Name the instruments, or use columns('z*'); an "
@@ -243,7 +247,7 @@ class _Reader:
             )
         return self._bare(name for name in self.table.names if name not in self.instrument_columns)
 
-    def _glob(self, call: Any) -> OrderedSet:
+    def _glob(self, call: Any) -> Sum:
         patterns: list[Any] = []
         if self._is_call(call) and not call.keywords:
             patterns = [getattr(part, "value", None) for part in call.args]
@@ -261,13 +265,13 @@ class _Reader:
             names += found
         return self._bare(names)
 
-    def _bare(self, names: Iterable[str]) -> OrderedSet:
-        return OrderedSet(Term([Factor("$" + name)]) for name in names if name not in self.reserved)
+    def _bare(self, names: Iterable[str]) -> Sum:
+        keys = [("$" + name,) for name in names if name not in self.reserved]
+        return dict(zip(keys, keys, strict=True))
 
-    def _keys(self, terms: OrderedSet) -> list[Key]:
+    def _keys(self, terms: Sum) -> list[Key]:
         """Return terms by rising degree, as formulaic and R order them."""
-        keys = [tuple([f.expr for f in term.factors if f.expr != "1"]) for term in terms]
-        unique = dict.fromkeys(filter(None, keys))
+        unique = dict.fromkeys(filter(None, terms.values()))
         # In '. + C(zip)' the dot must not bring zip in a second time.
         for factor in self.terms.categories:
             column = self.terms.expressions[factor].column
@@ -275,17 +279,16 @@ class _Reader:
                 unique.pop((f"${column}",), None)
         return sorted(unique, key=len)
 
-    def _settle_keeps(self, predictors: OrderedSet) -> None:
-        kept: set[frozenset[str]] = set()
+    def _settle_keeps(self, predictors: Sum) -> None:
+        kept: set[Key | None] = set()
         for spelling, terms in self.keeps:
             if not any(term in predictors for term in terms):
                 raise ValueError(
                     f"No term of {spelling} is in the model. To keep an interaction, write it "
                     "inside: keep(a:b)."
                 )
-            kept.update(map(frozenset, self._keys(terms)))
-        if kept:
-            self.terms.kept = [key for key in self.terms.predictors if frozenset(key) in kept]
+            kept.update(map(predictors.get, terms))
+        self.terms.kept = [key for key in self.terms.predictors if key in kept]
 
     def _refuse_leaks(self) -> None:
         terms = self.terms
@@ -302,4 +305,11 @@ class _Reader:
             )
 
 
-_C_OPTIONS = "lambda contrasts=None, *, levels=None: (contrasts, levels)"
+def _apply(operator: Any, sides: list[Sum], *more: Any) -> Sum:
+    """Apply one of formulaic's operators. Only its operands pay for being `Term` objects."""
+    sets = [OrderedSet(Term(map(Factor, key)) for key in side.values()) for side in sides]
+    total: Sum = {}
+    for term in operator.to_terms(*sets, *more):
+        key = tuple([factor.expr for factor in term.factors])
+        total[tuple(sorted(key))] = key
+    return total

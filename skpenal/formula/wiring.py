@@ -61,7 +61,7 @@ def target_of(estimator: Any) -> Target:
     core = innermost(estimator)
     if is_classifier(core) or ranks_objects(core):
         return "labels"
-    return "numbers" if is_regressor(core) or hasattr(core, "instruments") else "either"
+    return "numbers" if is_regressor(core) or "Z" in parameters(core.fit) else "either"
 
 
 def check_usable(estimator: Any, terms: Terms) -> None:
