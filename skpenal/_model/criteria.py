@@ -1,73 +1,133 @@
 """Information criteria, scored on the refit of each support."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 from scipy.special import gammaln
 
 from skpenal._model.recipe import Recipe
 from skpenal._model.sample import Sample
 from skpenal._solver.arrays import Floats, Ints
+from skpenal._solver.design import BLOCK_VALUES
 from skpenal._solver.path import Path
 from skpenal._solver.problem import Problem
 
 
+@dataclass(frozen=True)
+class _Model:
+    """A refitted support: its penalised columns, its fit, and its price for independent rows."""
+
+    columns: Ints
+    predictor: Floats
+    misfit: float
+    price: float
+    score: float
+
+
 class InformationCriterion:
-    """Scores points of paths on one problem by "aic", "bic" or "ebic". Lower is better."""
+    """Scores points of paths on one problem by "aic", "bic" or "ebic". Lower is better.
+
+    Where the likelihood understates chance, as with clusters, the price of each column is
+    multiplied by its design effect. That is estimated from residuals, so it is too high in a model
+    that lacks a signal and too low in one that has fitted noise. Each model is therefore scored
+    against the best one so far: only the columns in which the two differ count, each with the
+    geometric mean of its design effects in both.
+    """
 
     def __init__(self, name: str, sample: Sample, problem: Problem) -> None:
         self.name, self.sample, self.problem = name, sample, problem
         self._known: dict[bytes, float] = {}
+        self._best: _Model | None = None
+        self._effects_at_best = np.full(problem.design.n_columns, np.nan)
 
     def scores(self, recipe: Recipe, path: Path) -> Floats:
         """Return the criterion at each point, or inf where the support is too large to judge."""
         penalty = recipe.penalty(self.problem)
         l2 = path.alphas[:, None] * penalty.l2[path.columns] + penalty.ridge[path.columns]
-        selected = (path.coefs != 0) & (penalty.l1[path.columns] > 0)
+        priced = (path.coefs != 0) & (recipe.factor[path.columns] > 0)
+        sizes = np.sum(priced & (penalty.l1[path.columns] > 0), axis=1)
         # Without an L2 term a refit depends on its support alone, and paths share many.
         keys = [
             path.columns[used].tobytes() + ridge[used].tobytes()
             for used, ridge in zip(path.coefs != 0, l2, strict=True)
         ]
-        affordable = selected.sum(axis=1) <= max(self.sample.weights.sample_size / 2, 1)
+        affordable = sizes <= max(self.sample.weights.sample_size / 2, 1)
         new = {key: k for k, key in enumerate(keys) if key not in self._known and affordable[k]}
         if new:
             rows = sorted(new.values())
-            predictors = self.problem.predict(recipe.refit(self.problem, path[rows]))
+            refits = recipe.refit(self.problem, path[rows])
+            predictors = self.problem.predict(refits)
+            if len(lost := np.flatnonzero(~(refits.kkt < 1))):
+                # An estimating equation may have no root. The penalised fit then stands in.
+                predictors[lost] = self.problem.predict(path[rows][lost])
             predictors[:, self.problem.design.weights == 0] = 0
             misfits = self.sample.misfit(self.problem.loss.value(predictors))
             open_columns = (recipe.factor > 0) & np.isfinite(recipe.factor)
             n_candidates = int(np.sum(open_columns & ~self.problem.design.constant))
             for k, predictor, misfit in zip(rows, predictors, misfits, strict=True):
-                used = (path.coefs[k] != 0) & (recipe.factor[path.columns] > 0)
-                price = self._price(path.columns[used], l2[k, used], predictor)
-                if self.name == "ebic":
-                    price += self._search_price(path.columns[selected[k]], n_candidates, predictor)
-                self._known[keys[k]] = misfit + price
+                columns = path.columns[priced[k]]
+                freedom = self._freedom(columns, l2[k, priced[k]], predictor)
+                price = self._price(freedom, sizes[k], n_candidates)
+                score = misfit + price
+                if not self.sample.follows_likelihood:
+                    model = _Model(columns, predictor, misfit, price, score)
+                    score = self._challenge(model, n_candidates)
+                self._known[keys[k]] = score
         return np.array([self._known.get(key, np.inf) for key in keys])
 
-    def _price(self, columns: Ints, l2: Floats, predictor: Floats) -> float:
-        """Return the penalty for estimating the coefficients of `columns`."""
-        each = 2 if self.name == "aic" else np.log(max(self.sample.information_size(), 2))
-        freedom = float(len(columns))
-        if l2.any():
-            rows = self.problem.design.restrict(columns).to_dense()
-            rows *= np.sqrt(self.problem.loss.curvature(predictor).diagonal)
-            rows /= np.sqrt(np.maximum(l2, 1e-12))[:, None]
-            gram = rows @ rows.T if len(rows) <= rows.shape[1] else rows.T @ rows
-            freedom = float(np.sum(1 - 1 / (1 + np.linalg.eigvalsh(gram))))
-        return each * freedom * self._design_effect(columns, predictor)
-
-    def _search_price(self, columns: Ints, n_candidates: int, predictor: Floats) -> float:
-        """Return twice the log of the number of supports of this size (Chen and Chen 2008)."""
-        # Past half of the candidates the count falls again, which would reward adding noise.
-        size = min(len(columns), n_candidates // 2)
-        ways = gammaln(n_candidates + 1) - gammaln(size + 1) - gammaln(n_candidates - size + 1)
-        return 2 * ways * self._design_effect(columns, predictor)
-
-    def _design_effect(self, columns: Ints, predictor: Floats) -> float:
-        """Return the columns' mean ratio of cluster-robust to independent score variance."""
-        if self.sample.cluster is None or not len(columns):
-            return 1.0
+    def _freedom(self, columns: Ints, l2: Floats, predictor: Floats) -> float:
+        """Return the degrees of freedom of `columns` under their L2 weights."""
+        if not l2.any():
+            return float(len(columns))
         rows = self.problem.design.restrict(columns).to_dense()
-        scores = self.sample.row_scores(self.problem.loss, predictor, rows)
-        robust = np.square(self.sample.cluster_sums(scores)).sum(axis=1)
-        return float(np.maximum(robust / (np.square(scores).sum(axis=1) + 1e-300), 1).mean())
+        rows *= np.sqrt(self.problem.loss.curvature(predictor).diagonal)
+        rows /= np.sqrt(np.maximum(l2, 1e-12))[:, None]
+        gram = rows @ rows.T if len(rows) <= rows.shape[1] else rows.T @ rows
+        return float(np.sum(1 - 1 / (1 + np.linalg.eigvalsh(gram))))
+
+    def _price(self, freedom: float, size: int, n_candidates: int) -> float:
+        """Return the price of the coefficients, and of having searched for `size` columns."""
+        each = 2 if self.name == "aic" else np.log(max(self.sample.information_size(), 2))
+        # Past half of the candidates the count of supports falls, which would reward adding noise.
+        size = min(size, n_candidates // 2) if self.name == "ebic" else 0
+        ways = gammaln(n_candidates + 1) - gammaln(size + 1) - gammaln(n_candidates - size + 1)
+        return each * freedom + 2 * ways
+
+    def _challenge(self, model: _Model, n_candidates: int) -> float:
+        """Return the score of `model` against the best so far, which it replaces if it is lower."""
+        best = self._best
+        if best is None:
+            self._best = model
+            return model.score
+
+        common = np.intersect1d(model.columns, best.columns, assume_unique=True)
+        full = [self._price(k, k, n_candidates) for k in (len(model.columns), len(best.columns))]
+        shared = self._price(len(common), len(common), n_candidates) * min(
+            model.price / (full[0] or 1), best.price / (full[1] or 1)
+        )
+        score = best.score + model.misfit - best.misfit
+        for side, sign in ((model, 1), (best, -1)):
+            if side.price > shared + 1e-9:
+                # Models that differ only in their ridge part differ in all their columns.
+                own = np.setdiff1d(side.columns, common, assume_unique=True)
+                effect = self._mean_effect(own if len(own) else common, model, best)
+                score += sign * effect * (side.price - shared)
+        if score < best.score:
+            self._best = replace(model, score=score)
+            self._effects_at_best[:] = np.nan
+        return score
+
+    def _mean_effect(self, columns: Ints, model: _Model, best: _Model) -> float:
+        unknown = columns[np.isnan(self._effects_at_best[columns])]
+        self._effects_at_best[unknown] = self._design_effects(unknown, best.predictor)
+        effects = self._design_effects(columns, model.predictor)
+        return float(np.sqrt(effects * self._effects_at_best[columns]).mean())
+
+    def _design_effects(self, columns: Ints, predictor: Floats) -> Floats:
+        design, effects = self.problem.design, np.empty(len(columns))
+        step = max(4 * BLOCK_VALUES // design.n_rows, 1)
+        for start in range(0, len(columns), step):
+            block = slice(start, start + step)
+            rows = design.restrict(columns[block]).to_dense()
+            effects[block] = self.sample.design_effects(self.problem.loss, predictor, rows)
+        return effects

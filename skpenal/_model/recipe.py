@@ -15,8 +15,9 @@ from skpenal._solver.problem import Problem
 
 #: The KKT residual of the model that an estimator keeps.
 POLISH = 1e-10
-#: Reweighted Lasso fits that approximate a non-convex penalty, starting from the Lasso.
-LINEAR_APPROXIMATIONS = 3
+#: The most reweighted Lasso fits for a non-convex penalty, and the change of the weights at which
+#: they end: along a path, and for the model that is kept.
+PATH_REWEIGHTING, FINAL_REWEIGHTING = (8, 0.02), (500, 1e-9)
 #: How far polishing must move a linear predictor to show that the optimum is at infinity.
 DIVERGENCE = 1.0
 
@@ -32,8 +33,7 @@ class Recipe:
     """One candidate penalty. `settings` names what distinguishes it from the others tuned.
 
     `l1_weights` are the method's own weights. `slope` makes the penalty non-convex: it maps
-    ``|b| / (alpha * l1_ratio * l1_weight)`` to the share of the L1 penalty that remains. An
-    information criterion adds `handicap` to the recipe's scores.
+    ``|b| / (alpha * l1_ratio * l1_weight)`` to the share of the L1 penalty that remains.
     """
 
     factor: Floats
@@ -44,7 +44,6 @@ class Recipe:
     l1_weights: Floats | float = 1.0
     ridge: float | None = None
     slope: Callable[[Floats], Floats] | None = None
-    handicap: float = 0.0
     settings: dict[str, Any] = field(default_factory=dict)
 
     def penalty(self, problem: Problem) -> Penalty:
@@ -80,13 +79,27 @@ class Recipe:
         problem, recipe, _ = self._narrow(problem)
         return self._solver(problem, recipe.penalty(problem))
 
-    def _relaxed(self, problem: Problem, penalty: Penalty, path: Path) -> Penalty:
-        """Return the linear approximation of the non-convex penalty at each point of `path`."""
+    def _shares(self, problem: Problem, path: Path) -> Floats:
+        """Return the slope of the non-convex penalty over the Lasso's, at each point of `path`."""
         assert self.slope is not None
         weights = np.broadcast_to(self.l1_weights, self.factor.shape)[path.columns]
         thresholds = np.maximum(path.alphas[:, None] * self.l1_ratio * weights, 1e-150)
-        factors = self.slope(np.abs(self.penalized_coefs(problem, path)) / thresholds)
-        return replace(penalty, reweighted=path.columns, factors=factors)
+        return self.slope(np.abs(self.penalized_coefs(problem, path)) / thresholds)
+
+    def _reweight(
+        self, problem: Problem, penalty: Penalty, path: Path, limits: tuple[int, float], tol: float
+    ) -> Path:
+        """Move each point of `path` towards a stationary point of the non-convex penalty."""
+        used = np.ones((len(path), len(penalty.l1)))
+        for _ in range(limits[0]):
+            shares, wanted = self._shares(problem, path), np.ones_like(used)
+            wanted[:, path.columns] = shares
+            if np.abs(wanted - used).max(initial=0) <= limits[1]:
+                break
+            relaxed = replace(penalty, reweighted=path.columns, factors=shares)
+            solver = self._solver(problem, relaxed, start=path[:1], tol=tol)
+            path, used = solver.solve(path.alphas), wanted
+        return path
 
     def trace(self, problem: Problem, alphas: Floats, start: Path | None = None) -> Iterator[Path]:
         """Yield the solutions at descending `alphas` in blocks, from the last point of `start`."""
@@ -96,25 +109,26 @@ class Recipe:
         solver = self._solver(problem, penalty, start=start, n_alphas=max(len(alphas), 1))
         twin = problem.restrict(np.arange(len(columns))) if self.slope else problem
         for block in solver.blocks(alphas):
-            for _ in range(LINEAR_APPROXIMATIONS if self.slope else 0):
-                relaxed = recipe._relaxed(problem, penalty, block)
-                block = self._solver(twin, relaxed, start=block[:1]).solve(block.alphas)
+            if self.slope:
+                block = recipe._reweight(twin, penalty, block, PATH_REWEIGHTING, self.tol)
             yield block.within(columns)
 
     def refit(self, problem: Problem, path: Path) -> Path:
         """Fit the support of each point of `path` again, without the L1 term."""
         penalty = self.penalty(problem)
         columns = np.union1d(path.columns, np.flatnonzero(penalty.l1 == 0))
-        factors = np.where(path.on(columns) != 0, 0.0, np.inf)
-        factors[:, penalty.l1[columns] == 0] = 0
+        problem, path = problem.restrict(columns), path.among(columns)
+        free = (path.on(np.arange(len(columns))) != 0) | (penalty.l1[columns] == 0)
         gates = replace(
-            penalty.restrict(columns),
-            l1=np.ones(len(columns)),
-            reweighted=np.arange(len(columns)),
-            factors=factors,
+            penalty.restrict(columns), l1=np.ones(len(columns)), reweighted=np.arange(len(columns))
         )
-        solver = self._solver(problem.restrict(columns), gates, start=path[:1].among(columns))
-        return solver.solve(path.alphas).within(columns)
+        # Each fit starts from the one before, so it must not exclude a column that that one used.
+        cuts = 1 + np.flatnonzero(np.any(free[:-1] & ~free[1:], axis=1))
+        parts = []
+        for rows in np.split(np.arange(len(path)), [] if problem.loss.quadratic else cuts):
+            run = replace(gates, factors=np.where(free[rows], 0.0, np.inf))
+            parts.append(self._solver(problem, run, start=path[rows[:1]]).solve(path.alphas[rows]))
+        return Path.join(parts).within(columns)
 
     def final_fit(
         self, problem: Problem, alpha: float, start: Path | None, *, refit: bool
@@ -132,12 +146,28 @@ class Recipe:
             chosen = np.flatnonzero(l1 == 0)
             problem, columns = problem.restrict(chosen), columns[chosen]
             penalty, start = replace(penalty, l1=l1).restrict(chosen), start.among(chosen)
-        point, diverging = self._polish(problem, penalty, alpha, start)
-        for _ in range(LINEAR_APPROXIMATIONS if self.slope and alpha > 0 and not refit else 0):
-            relaxed, l1 = recipe._relaxed(problem, penalty, point), penalty.l1.copy()
-            l1[point.columns] *= np.ravel(relaxed.factors if relaxed.factors is not None else [])
-            point, diverging = self._polish(problem, replace(penalty, l1=l1), alpha, point)
+        if self.slope and alpha > 0 and not refit and start is not None:
+            point, diverging = recipe._stationary_point(problem, penalty, start)
+        else:
+            point, diverging = self._polish(problem, penalty, alpha, start)
         return point.within(columns), columns[diverging]
+
+    def _stationary_point(
+        self, problem: Problem, penalty: Penalty, point: Path
+    ) -> tuple[Path, Ints]:
+        """Reweight on the support, which is cheap, until a fit on all columns confirms it."""
+        weights, support = np.broadcast_to(self.l1_weights, self.factor.shape), None
+        for _ in range(20):
+            relaxed = replace(penalty, l1=penalty.l1.copy())
+            relaxed.l1[point.columns] *= self._shares(problem, point)[0]
+            point, diverging = self._polish(problem, relaxed, point.alphas[0], point)
+            if len(diverging) or (support is not None and np.isin(point.columns, support).all()):
+                break
+            support = point.columns
+            narrow = replace(self, factor=self.factor[support], l1_weights=weights[support])
+            small = problem.restrict(support), penalty.restrict(support), point.among(support)
+            point = narrow._reweight(*small, FINAL_REWEIGHTING, POLISH).within(support)
+        return point, diverging
 
     def _polish(
         self, problem: Problem, penalty: Penalty, alpha: float, start: Path | None

@@ -27,7 +27,7 @@ class ScaledLasso:
     def fit(self, targets: Floats, exclude: Ints | None = None) -> tuple[Matrix, Floats]:
         """Return sparse coefficients and sigma for each row of `targets`.
 
-        `exclude` gives, for each target, a column that it may not use.
+        `exclude` gives, for each target, a column or a row of columns that it may not use.
         """
         step = max(4 * BLOCK_VALUES // max(self.design.n_columns, self.design.n_rows), 1)
         parts = [
@@ -51,7 +51,7 @@ class ScaledLasso:
         for _ in range(100):
             strength = np.abs(self._columns.correlate_rest(residuals[active] * self._weights))
             if exclude is not None:
-                strength[np.arange(len(active)), exclude[active]] = 0
+                np.put_along_axis(strength, exclude[active].reshape(len(active), -1), 0, axis=1)
             row, place = np.nonzero(coefs[active])
             strength[row, chosen[active][row, place]] = 0
             threshold = self.level * sigma[active]

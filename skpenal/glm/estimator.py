@@ -1,5 +1,6 @@
 """The SPAC Lasso for generalised linear models."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,11 +12,16 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from skpenal._model.base import PenalizedModel
 from skpenal._model.inputs import check_number, check_option, encode_ids, row_numbers
+from skpenal._model.recipe import Recipe, adaptive_weights
+from skpenal._model.tuning import Choice, Tuner
 from skpenal._model.weights import resolve_weights
 from skpenal._solver.arrays import Floats
+from skpenal.glm.correlation import working_correlation
 from skpenal.glm.families import FAMILIES, check_response
-from skpenal.glm.precision import inverse_diagonal, nodewise_diagonal
+from skpenal.glm.gee import GEESample, estimate_correlation, settle_correlation
+from skpenal.glm.penalties import SLOPES
 from skpenal.glm.sample import GLMSample
+from skpenal.glm.spac import SPACWeights, check_precision, favour_plain
 
 
 def _is_binomial(estimator: "SPACLassoGLM") -> bool:
@@ -23,7 +29,99 @@ def _is_binomial(estimator: "SPACLassoGLM") -> bool:
 
 
 class SPACLassoGLM(PenalizedModel):
-    """Generalised linear model with the semi-standard partial covariance (SPAC) Lasso."""
+    """Generalised linear model with the semi-standard partial covariance (SPAC) Lasso.
+
+    SPAC multiplies each feature's L1 penalty by ``sqrt(d)``, where d is its diagonal entry in the
+    inverse correlation matrix. A feature that the others nearly reproduce then needs more evidence
+    to enter. See :doc:`/glm`.
+
+    Parameters
+    ----------
+    family : {"gaussian", "binomial", "poisson", "gamma"}, default="gaussian"
+        The distribution. The links are identity, logit, log and log. "binomial" is a classifier.
+    penalty : {"lasso", "adaptive", "scad", "mcp"}, default="lasso"
+        The shape of the penalty.
+    spac_power : float or "auto", default="auto"
+        The power of d, from 0 to 4: 1 is SPAC and 0 the plain penalty. "auto" tunes between them.
+    precision : {"auto", "inverse", "nodewise"} or array-like, default="auto"
+        How d is estimated, or d itself as a matrix or a diagonal. "auto" inverts the correlation
+        matrix of tall data, and otherwise regresses each feature on the others.
+    correlation : {"independence", "exchangeable", "ar1"}, default="independence"
+        The working correlation within clusters. The last two make the model a penalised GEE.
+    alpha : float or "auto", default="auto"
+        The strength of the penalty.
+    alphas : int or array-like, default=100
+        The grid to tune over, or the length of an automatic one.
+    l1_ratio : float, default=1.0
+        The share of the L1 term; the rest is ridge.
+    criterion : {"ebic", "bic", "aic", "cv"}, default="ebic"
+        An information criterion on each support's refit, or the cross-validated deviance.
+    cv : int, splitter or list of splits, default=5
+        The folds. A count keeps clusters whole and balances classes.
+    rule : {"min", "1se"}, default="min"
+        Take the best alpha, or the largest within one standard error of it.
+    penalty_factor : array-like of shape (n_features,), optional
+        Multiplies each feature's penalty; 0 frees it and inf excludes it.
+    keep : list of names or positions, optional
+        Features that are never penalised.
+    refit : bool or "auto", default="auto"
+        Whether to fit the selected features again without the L1 term. "auto" does so when an
+        information criterion chose them.
+    weight_type : {"auto", "frequency", "sampling"}, default="auto"
+        Whether `sample_weight` counts repeated rows or is relative. "auto" reads fractions as
+        relative and small whole numbers as counts.
+    standardize : bool, default=True
+        Whether the penalty applies to standardised features. If not, d comes from the inverse
+        covariance matrix and the penalty depends on the units of X.
+    tol : float, default=1e-4
+        The relative KKT residual allowed along the path. The final model is solved to 1e-10.
+    max_iter : int, default=500
+        The most Newton steps at one alpha.
+    n_jobs : int, optional
+        The number of folds or blocks of nodewise regressions fitted at once, through joblib.
+    verbose : int, default=0
+        Whether to show progress bars.
+    random_state : int, RandomState or None, default=0
+        Seeds the folds.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+        The coefficients, on the scale of X.
+    intercept_ : float
+        The intercept.
+    intercept_std_err_ : float or None
+        Its standard error, if `summary` shows those of the coefficients.
+    alpha_, spac_power_ : float
+        The chosen settings.
+    precision_diagonal_ : ndarray of shape (n_features,)
+        The entries d. With ``precision="auto"``, those that the fit did not need are NaN.
+    spac_ : ndarray of shape (n_features,)
+        The semi-standard partial covariances: standardised coefficients over ``sqrt(d)``.
+    correlation_ : float
+        The working correlation: for "ar1" that of rows one unit of time apart.
+    classes_ : ndarray of shape (2,)
+        The labels, for the binomial family.
+    path_ : PathResult
+        The path of the chosen power on all rows, as far as it was tuned.
+    tuning_results_ : DataFrame
+        The criterion at each power and alpha.
+    n_iter_ : int
+        The Newton steps that led to the final model.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had any.
+
+    Examples
+    --------
+    >>> from skpenal import SPACLassoGLM
+    >>> from skpenal.datasets import make_correlated_glm
+    >>> data = make_correlated_glm(60, 150, n_visits=4)
+    >>> model = SPACLassoGLM().fit(data.X, data.y, cluster=data.cluster)
+    >>> model.get_support(indices=True), model.spac_power_
+    (array([0, 1, 2, 3, 4, 5, 6, 7, 8, 9]), 1.0)
+    """
 
     __metadata_request__fit: ClassVar = dict.fromkeys(
         ["sample_weight", "cluster", "time", "offset"], True
@@ -114,43 +212,84 @@ class SPACLassoGLM(PenalizedModel):
         time: ArrayLike | None = None,
         offset: ArrayLike | None = None,
     ) -> Self:
-        """Tune and fit the model."""
+        """Tune and fit the model.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or sparse matrix of shape (n_samples, n_features)
+            The predictors.
+        y : array-like of shape (n_samples,)
+            The response; any two labels for the binomial family.
+        sample_weight : array-like of shape (n_samples,), optional
+            Weights of the rows; see `weight_type`.
+        cluster : array-like of shape (n_samples,), optional
+            Ids of dependent rows, of any type and in any order. Tuning and standard errors allow
+            for them.
+        time : array-like of shape (n_samples,), optional
+            Numbers, durations or dates that give the order and the gaps within a cluster for
+            ``correlation="ar1"``. Without it, a cluster's rows are evenly spaced in their order.
+        offset : array-like of shape (n_samples,), optional
+            A known part of the linear predictor.
+
+        Returns
+        -------
+        self
+        """
         check_option("family", self.family, FAMILIES)
-        check_option("precision", self.precision, ("auto", "inverse", "nodewise"))
-        check_option("penalty", self.penalty, ("lasso",))
-        check_option("correlation", self.correlation, ("independence",))
+        check_option("penalty", self.penalty, SLOPES)
         check_number("l1_ratio", self.l1_ratio, 0, 1)
+        if not (isinstance(self.spac_power, str) and self.spac_power == "auto"):
+            check_number("spac_power, unless 'auto',", self.spac_power, high=4)
         X = self._check_training_matrix(X)
+        precision = check_precision(self.precision, X.shape[1])
         n_rows, family = X.shape[0], FAMILIES[self.family]
         response = self._encode(y, n_rows)
         weights = resolve_weights(sample_weight, self.weight_type, n_rows)
         codes = None if cluster is None else encode_ids("cluster", cluster, n_rows)[0]
         offsets = None if offset is None else row_numbers("offset", offset, n_rows)
         check_response(family, response, weights.values, offsets)
-        tuner = self._tuner(GLMSample(X, response, family, weights, codes, offsets))
+        structure = working_correlation(self.correlation, codes, weights, time)
 
-        design = tuner.whole.design
-        tall = weights.sample_size >= 5 * np.count_nonzero(~design.constant)
-        if self.precision == "inverse" or (self.precision == "auto" and tall):
-            diagonal = inverse_diagonal(design)
-        else:
-            diagonal = nodewise_diagonal(design, weights.sample_size)
-        powers: list[Any] = [0.0, 1.0] if self.spac_power == "auto" else [self.spac_power]
-        recipes = [
-            [
-                self._recipe(
-                    self.l1_ratio, l1_weights=diagonal ** (k / 2), settings={"spac_power": k}
-                )
-            ]
-            for k in powers
-        ]
-        choice = self._search(tuner, recipes)
+        sample = GLMSample(X, response, family, weights, codes, offsets)
+        tuner, plain = self._tuner(sample), self._recipe(self.l1_ratio, slope=SLOPES[self.penalty])
+        spac = SPACWeights(precision, tuner, plain, self.n_jobs, self.verbose)
+        choice = self._choose(tuner, plain, spac)
+        self.correlation_ = 0.0
+        if structure is not None:
+            refit = self._refits(plain)
+            rho, _ = estimate_correlation(sample, structure, tuner.whole, choice, refit=refit)
+            correlated = GEESample(sample, structure, rho)
+            tuner = self._tuner(correlated)
+            choice = self._choose(tuner, plain, spac)
+            tuner.whole = settle_correlation(correlated, tuner.whole, choice, refit=refit)
+            self.correlation_ = structure.per_unit_time(correlated.rho)
         self._adopt(tuner, choice)
+
         self._has_offset = offset is not None
-        self.intercept_, self.precision_diagonal_ = self._intercept, diagonal
+        self.intercept_, self.intercept_std_err_ = self._intercept, self._intercept_std_err
         self.spac_power_ = choice.best.recipes[0].settings["spac_power"]
-        self.spac_ = self.coef_ * design.scale / np.sqrt(diagonal)
+        self.spac_ = spac.spac(self.coef_, tuner.whole.design.scale)
+        self.precision_diagonal_ = spac.diagonal
         return self
+
+    def _choose(self, tuner: Tuner, plain: Recipe, spac: SPACWeights) -> Choice:
+        """Search the powers and alphas, in two stages for the adaptive penalty."""
+        power = None if isinstance(self.spac_power, str) else float(self.spac_power)
+        if not self._selects(plain) or self.l1_ratio == 0:  # there is no L1 term to weight
+            return self._search(tuner, [[replace(plain, settings={"spac_power": power or 0.0})]])
+        recipes = spac.recipes(tuner, power, self._fixed_alpha)
+        if self.penalty == "adaptive":
+            first = tuner.search(recipes, self._fixed_alpha, rule="min", refit=False)
+            first = favour_plain(first, tuner)
+            pairs = zip(first.best.recipes, self._pilot_coefs(tuner, first), strict=True)
+            # The SPAC weight sqrt(d) over the pilot's |b| / sqrt(d).
+            recipes = [
+                [
+                    replace(r, l1_weights=np.square(r.l1_weights) * adaptive_weights(pilot, 1))
+                    for r, pilot in pairs
+                ]
+            ]
+        return favour_plain(self._search(tuner, recipes), tuner)
 
     @available_if(_is_binomial)
     def decision_function(self, X: Any, *, offset: ArrayLike | None = None) -> Floats:

@@ -24,8 +24,8 @@ class Family(ABC):
         """Apply the inverse link."""
 
     @abstractmethod
-    def variance(self, mean: Floats) -> Floats:
-        """Return the variance function."""
+    def pearson(self, y: Floats, predictors: Floats) -> tuple[Floats, Floats]:
+        """Return the Pearson residuals, and the root of each row's expected information."""
 
     @abstractmethod
     def half_deviance(self, y: Floats, predictors: Floats) -> Floats:
@@ -63,8 +63,8 @@ class Gaussian(Family):
     def mean(self, predictor: Floats) -> Floats:
         return predictor
 
-    def variance(self, mean: Floats) -> Floats:
-        return np.ones_like(mean)
+    def pearson(self, y: Floats, predictors: Floats) -> tuple[Floats, Floats]:
+        return y - predictors, np.ones(len(y))
 
     def half_deviance(self, y: Floats, predictors: Floats) -> Floats:
         return np.square(predictors - y) / 2
@@ -91,8 +91,9 @@ class Binomial(Family):
     def mean(self, predictor: Floats) -> Floats:
         return expit(predictor)
 
-    def variance(self, mean: Floats) -> Floats:
-        return mean * (1 - mean)
+    def pearson(self, y: Floats, predictors: Floats) -> tuple[Floats, Floats]:
+        root_odds = np.exp(np.clip(predictors, -600, 600) / 2)
+        return y / root_odds - (1 - y) * root_odds, 1 / (root_odds + 1 / root_odds)
 
     def half_deviance(self, y: Floats, predictors: Floats) -> Floats:
         saturated = xlogy(y, y) + xlogy(1 - y, 1 - y)
@@ -124,8 +125,9 @@ class Poisson(Family):
     def mean(self, predictor: Floats) -> Floats:
         return np.exp(predictor)
 
-    def variance(self, mean: Floats) -> Floats:
-        return mean
+    def pearson(self, y: Floats, predictors: Floats) -> tuple[Floats, Floats]:
+        root = np.exp(np.maximum(predictors, -600) / 2)
+        return y / root - root, root
 
     def half_deviance(self, y: Floats, predictors: Floats) -> Floats:
         return np.exp(predictors) - y * predictors + (xlogy(y, y) - y)
@@ -152,8 +154,8 @@ class Gamma(Family):
     def mean(self, predictor: Floats) -> Floats:
         return np.exp(predictor)
 
-    def variance(self, mean: Floats) -> Floats:
-        return mean**2
+    def pearson(self, y: Floats, predictors: Floats) -> tuple[Floats, Floats]:
+        return y * np.exp(-predictors) - 1, np.ones(len(y))
 
     def half_deviance(self, y: Floats, predictors: Floats) -> Floats:
         log_ratio = np.log(y) - predictors

@@ -1,17 +1,21 @@
 """The training data of a generalised linear model."""
 
+from functools import cached_property
+
 import numpy as np
 
 from skpenal._model.sample import Sample
 from skpenal._model.weights import RowWeights
 from skpenal._solver.arrays import Floats, Ints, Matrix
-from skpenal._solver.loss import Loss
+from skpenal._solver.loss import Curvature, Loss
 from skpenal._solver.path import Path
 from skpenal._solver.problem import Problem
-from skpenal.glm.families import Binomial, Family
+from skpenal.glm.families import Binomial, Family, Gamma, Gaussian, Poisson
 
 
 class GLMSample(Sample):
+    """Rows that the loss treats as independent, whether or not they come in clusters."""
+
     def __init__(
         self,
         X: Matrix,
@@ -23,6 +27,9 @@ class GLMSample(Sample):
     ) -> None:
         super().__init__(X, weights, cluster, y, y if isinstance(family, Binomial) else None)
         self.family, self.offset = family, offset
+        # Rates, unlike counts, have no natural scale.
+        rates = isinstance(family, Poisson) and bool(np.any(y[weights.values > 0] % 1))
+        self._free_scale = family.has_dispersion or rates
 
     def loss(self, weights: RowWeights) -> Loss:
         return self.family.loss(self.response, weights.normalized, self.offset)
@@ -33,22 +40,59 @@ class GLMSample(Sample):
         loss = self.family.loss(self.response[test], weights / weights.sum(), offset)
         return 2 * loss.value(training.predict(path, test))
 
-    def misfit(self, losses: Floats) -> Floats:
-        if not self.family.has_dispersion:
-            return super().misfit(losses)
-        # The floor keeps rounding from deciding between exact fits.
-        floor = 1e-12 * self.loss(self.weights).value(self._null_predictor())[0]
-        return self.weights.sample_size * np.log(2 * np.maximum(losses, floor + 1e-300))
+    @cached_property
+    def _smallest_loss(self) -> float:
+        """A floor that keeps rounding from deciding between exact fits."""
+        loss = self.loss(self.weights)
+        return 1e-12 * loss.value(np.full((1, len(self.response)), loss.intercept))[0] + 1e-300
 
-    def _null_predictor(self) -> Floats:
-        return np.full((1, len(self.response)), self.loss(self.weights).intercept)
+    def misfit(self, losses: Floats) -> Floats:
+        if not self._free_scale:
+            return super().misfit(losses)
+        return self.weights.sample_size * np.log(2 * np.maximum(losses, self._smallest_loss))
+
+    def pearson_residuals(self, predictor: Floats) -> Floats:
+        """Return the residuals over the root of the variance function; 0 in rows of weight 0."""
+        used = self.weights.values > 0
+        predictor = np.where(used, predictor if self.offset is None else predictor + self.offset, 0)
+        return used * self.family.pearson(self.response, predictor)[0]
 
     def dispersion(self, predictor: Floats, n_parameters: int) -> float:
         if not self.family.has_dispersion:
             return 1.0
-        mean = self.family.mean(predictor if self.offset is None else predictor + self.offset)
-        pearson = self.weights.values @ (
-            np.square(self.response - mean) / self.family.variance(mean)
-        )
+        pearson = self.weights.values @ np.square(self.pearson_residuals(predictor))
         spare = self.weights.sample_size - n_parameters
         return float(pearson / spare) if spare > 0 else np.nan
+
+    def information(self, loss: Loss, predictor: Floats) -> Curvature:
+        # The expected information. It is the observed one for a canonical link.
+        if isinstance(self.family, Gamma):
+            return Curvature(self.weights.normalized)
+        return loss.curvature(predictor)
+
+    @property
+    def follows_likelihood(self) -> bool:
+        # Counts and amounts often vary more than their family says; two labels cannot.
+        return self.cluster is None and isinstance(self.family, Gaussian | Binomial)
+
+    def design_effects(self, loss: Loss, predictor: Floats, columns: Floats) -> Floats:
+        information = self.information(loss, predictor)
+        level = information.times(np.ones((1, len(predictor))))[0]
+        columns = columns - (columns @ level / (level.sum() + 1e-300))[:, None]
+        gradient = loss.gradient(predictor[None].copy())
+        scores = columns * gradient
+        if self.cluster is None:
+            robust = self.independent_variance(scores)
+        else:
+            robust = np.square(self.cluster_sums(scores)).sum(axis=1)
+        # The variance of each score that `misfit` assumes, per unit of information.
+        unit = 1 / self.weights.sample_size
+        if self._free_scale:
+            unit *= 2 * max(loss.value(predictor[None])[0], self._smallest_loss)
+        assumed = unit * np.einsum("ji,ji->j", columns, information.times(columns))
+        # One column's estimate is noisy, and selection would seek out those that came out low.
+        floor = 1.0
+        if isinstance(self.family, Poisson | Gamma):
+            pooled = self.independent_variance(gradient)[0] / (unit * information.diagonal.sum())
+            floor = max(pooled, 1e-6 if self._free_scale else 1.0)
+        return np.maximum(robust / (assumed + 1e-300), floor)

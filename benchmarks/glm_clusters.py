@@ -1,0 +1,89 @@
+"""False selections and power of the default SPACLassoGLM on dependent or overdispersed data.
+
+python benchmarks/glm_clusters.py [--replications 100]
+"""
+
+import argparse
+
+import numpy as np
+
+from skpenal import SPACLassoGLM
+from skpenal.datasets import make_correlated_glm
+
+N_COLUMNS, N_TRUE = 100, 4
+#: Each true coefficient, and the intercept.
+FAMILIES = {"gaussian": (0.5, 0), "binomial": (1.0, 0), "poisson": (0.3, 1), "gamma": (0.4, 0)}
+
+
+def clustered(family, n_subjects, n_visits, share, seed):
+    """Two true predictors are subject-level and two visit-level, as is `share` of the noise."""
+    n_lasting = round(share * (N_COLUMNS - N_TRUE))
+    levels = np.r_[1, 1, 0, 0, np.arange(N_COLUMNS - N_TRUE) < n_lasting]
+    coef, intercept = FAMILIES[family]
+    return make_correlated_glm(
+        n_subjects,
+        N_COLUMNS,
+        n_informative=N_TRUE,
+        coef=coef,
+        correlation=0.0,
+        family=family,
+        intercept=intercept,
+        n_visits=n_visits,
+        subject_share=levels,
+        random_state=seed,
+    )
+
+
+def overdispersed(kind, seed):
+    """Independent rows whose noise is not that of their family."""
+    data = make_correlated_glm(
+        400, N_COLUMNS, n_informative=N_TRUE, coef=0.4, correlation=0.0, random_state=seed
+    )
+    rng, mean = np.random.default_rng([seed, 1]), np.exp(data.X @ data.coef)
+    data.y = {
+        "Poisson": lambda: rng.poisson(mean),
+        "negative binomial, mean 1": lambda: rng.poisson(mean * rng.gamma(2, 1 / 2, 400)),
+        "negative binomial, mean 20": lambda: rng.poisson(20 * mean * rng.gamma(1, 1, 400)),
+        "exponential": lambda: rng.exponential(mean),
+        "lognormal": lambda: mean * rng.lognormal(size=400),
+    }[kind]()
+    return data
+
+
+def tally(family, datasets, use_clusters, **options):
+    """Return the mean numbers of false and of found predictors, as two cells."""
+    supports = np.array(
+        [
+            SPACLassoGLM(family, **options)
+            .fit(data.X, data.y, cluster=data.cluster if use_clusters else None)
+            .get_support()
+            for data in datasets
+        ]
+    )
+    return f"{supports[:, N_TRUE:].sum(1).mean():.2f}, {supports[:, :N_TRUE].sum(1).mean():.2f}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replications", type=int, default=100)
+    seeds = range(parser.parse_args().replications)
+    print(
+        "Response, Subjects, Visits, Subject-level noise, False, Found, False and found unclustered"
+    )
+    cells = [("gaussian", 100, 5, share) for share in (0, 0.25, 0.5, 1)]
+    cells += [("gaussian", 30, 10, 0.5), ("gaussian", 30, 10, 1), ("gaussian", 100, (1, 20), 0.5)]
+    cells += [(family, 100, 5, 0.5) for family in ("binomial", "poisson", "gamma")]
+    for cell in cells:
+        datasets = [clustered(*cell, seed) for seed in seeds]
+        print(
+            *cell, *(tally(cell[0], datasets, use) for use in (True, False)), sep=", ", flush=True
+        )
+    print("\nFamily, Noise, False, Found")
+    for kind in ("Poisson", "negative binomial, mean 1", "negative binomial, mean 20"):
+        print("poisson", kind, tally("poisson", [overdispersed(kind, s) for s in seeds], False))
+    for kind in ("exponential", "lognormal"):
+        print("gamma", kind, tally("gamma", [overdispersed(kind, s) for s in seeds], False))
+
+
+if __name__ == "__main__":
+    main()

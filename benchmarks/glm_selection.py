@@ -1,0 +1,143 @@
+"""Selection errors and held-out deviance of SPACLassoGLM and its peers, as a reST table.
+
+    python benchmarks/glm_selection.py [--replications 50] [--families gaussian ...] [--cache DIR]
+
+It needs skglm. With --cache, the results of the cross-validated Lasso and of MCP are reused.
+"""
+
+import argparse
+import warnings
+from itertools import product
+
+import numpy as np
+from joblib import Memory
+from scipy.special import expit, xlogy
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LassoCV
+from sklearn.model_selection import GroupKFold
+
+from skpenal import SPACLassoGLM
+from skpenal.datasets import make_correlated_glm
+
+N_TRUE = 10
+#: Rows for an unclustered Gaussian response, columns, and the predictors' correlation.
+DESIGNS = {
+    "0.3/0.5/0.8": (100, 150, (0.3, 0.5, 0.8)),
+    "The same, wide": (150, 1000, (0.3, 0.5, 0.8)),
+    "0.8/0.4/0.3": (200, 150, (0.8, 0.4, 0.3)),
+    "Near copy": (200, 150, 0.0),
+    "AR(1) 0.8": (200, 400, 0.8),
+}
+#: The multiple of those rows, each true coefficient, and the intercept.
+FAMILIES = {"gaussian": (1, 0.6, 0.0), "binomial": (10, 0.6, 0.0), "poisson": (2, 0.15, 2.0)}
+
+
+def simulate(design, family, clustered, seed, n_rows=None):
+    """Clustered data have twice the rows, in fours, which about offsets their dependence."""
+    rows, n_columns, correlation = DESIGNS[design]
+    multiple, coef, intercept = FAMILIES[family]
+    rows = n_rows or rows * multiple
+    data = make_correlated_glm(
+        rows // 2 if clustered else rows,
+        n_columns,
+        coef=coef,
+        correlation=correlation,
+        family=family,
+        intercept=intercept,
+        n_visits=4 if clustered else 1,
+        random_state=seed,
+    )
+    if design == "Near copy":
+        data.X[:, -1] = 0.995 * data.X[:, 0] + np.sqrt(1 - 0.995**2) * data.X[:, -1]
+    return data
+
+
+def count_errors(design, coef):
+    """Return missed plus false predictors. A true one and its near copy stand for each other."""
+    selected = coef != 0
+    if design == "Near copy":
+        selected[0], selected[-1] = selected[0] | selected[-1], False
+    return int(np.sum(~selected[:N_TRUE]) + np.sum(selected[N_TRUE:]))
+
+
+def deviance(family, y, predictor):
+    if family == "gaussian":
+        return np.mean((y - predictor) ** 2)
+    if family == "binomial":
+        return -2 * np.mean(np.log(expit((2 * y - 1) * predictor)))
+    return 2 * np.mean(xlogy(y, y) - y * predictor - y + np.exp(predictor))
+
+
+def fit_ours(data, family, clustered, **options):
+    model = SPACLassoGLM(family, **options)
+    model.fit(data.X, data.y, cluster=data.cluster if clustered else None)
+    return model.coef_, model.intercept_
+
+
+def fit_peers(design, family, clustered, seed):
+    """Return the cross-validated Lasso, and for a Gaussian response skglm's cross-validated MCP."""
+    data = simulate(design, family, clustered, seed)
+    if family != "gaussian":  # LassoCV and MCPRegression know only least squares
+        return fit_ours(data, family, clustered, spac_power=0, criterion="cv", alphas=40), None
+
+    from skglm import MCPRegression
+
+    folds = list(GroupKFold(5).split(data.X, groups=data.cluster))
+    X, y = np.asfortranarray(data.X), data.y
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        lasso = LassoCV(alphas=40, eps=3e-3, cv=folds).fit(X, y)
+
+    def mcp_path(rows, alphas):
+        coefs = MCPRegression(gamma=3, tol=1e-3).path(np.asfortranarray(X[rows]), y[rows], alphas)[
+            1
+        ]
+        return coefs[:-1], coefs[-1]
+
+    alphas, errors = np.geomspace(lasso.alphas_[0], 0.03, 20), 0
+    for train, test in folds:
+        coefs, intercepts = mcp_path(train, alphas)
+        errors += np.square(X[test] @ coefs + intercepts - y[test, None]).sum(axis=0)
+    mcp = mcp_path(slice(None), alphas[: errors.argmin() + 1])[0][:, -1]
+    return (lasso.coef_, lasso.intercept_), mcp
+
+
+def run_cell(design, family, clustered, replications, peers):
+    """Return the mean errors of the default, the Lasso, LassoCV and MCP, and the deviance ratio."""
+    test = simulate(design, family, False, 10**6, n_rows=10_000)
+    errors, deviances = [], []
+    for seed in range(replications):
+        data = simulate(design, family, clustered, seed)
+        default = fit_ours(data, family, clustered)
+        lasso = fit_ours(data, family, clustered, spac_power=0)
+        validated, mcp = peers(design, family, clustered, seed)
+        counts = [count_errors(design, coef) for coef, _ in (default, lasso, validated)]
+        errors.append([*counts, np.nan if mcp is None else count_errors(design, mcp)])
+        deviances.append(
+            [deviance(family, test.y, test.X @ b + a) for b, a in (default, validated)]
+        )
+    return np.mean(errors, axis=0), np.divide(*np.mean(deviances, axis=0))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replications", type=int, default=50)
+    parser.add_argument("--families", nargs="+", default=list(FAMILIES), choices=list(FAMILIES))
+    parser.add_argument("--cache")
+    options = parser.parse_args()
+    peers = Memory(options.cache, verbose=0).cache(fit_peers)
+    print(".. csv-table::")
+    print("   :header: Response, Design, Rows, Default, Lasso, CV Lasso, MCP, Deviance\n")
+    for family, clustered, design in product(options.families, (False, True), DESIGNS):
+        errors, ratio = run_cell(design, family, clustered, options.replications, peers)
+        rows = DESIGNS[design][0] * FAMILIES[family][0]
+        shape = f"{rows // 2} x 4" if clustered else rows
+        cells = ", ".join("--" if np.isnan(count) else f"{count:.2f}" for count in errors)
+        print(
+            f'   {family}, "{design}", {shape}, {cells}, {ratio:.3f}'.replace(', "', ',"'),
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,180 @@
+"""Working correlations within clusters: how each is estimated, and its inverse."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.optimize import brentq
+
+from skpenal._model.inputs import check_option, row_numbers
+from skpenal._model.weights import RowWeights
+from skpenal._solver.arrays import Floats, Ints, Matrix
+
+#: The largest correlation between two rows, which keeps the matrix well away from singular.
+MAX_CORRELATION = 0.99
+
+
+@dataclass(frozen=True)
+class InverseCorrelation:
+    """The matrix ``direct - left' right``, with at most three entries for each row in each part."""
+
+    direct: Matrix
+    left: Matrix
+    right: Matrix
+
+    def times(self, rows: Floats) -> Floats:
+        """Multiply each row by the matrix, in the precision of `rows`."""
+        columns = np.ascontiguousarray(rows.T, dtype=np.float64)
+        product = self.direct @ columns
+        if self.left.nnz:
+            product -= self.left.T @ (self.right @ columns)
+        return np.ascontiguousarray(product.T, dtype=rows.dtype)
+
+    def diagonal(self) -> Floats:
+        return self.direct.diagonal() - self.left.multiply(self.right).sum(axis=0)
+
+
+class WorkingCorrelation(ABC):
+    """A correlation matrix with one parameter, among the rows of positive weight in a cluster.
+
+    A count repeats a row within its cluster. A sampling weight divides the row's variance.
+    """
+
+    def __init__(self, cluster: Ints, weights: RowWeights) -> None:
+        self.cluster, self.weights = cluster, weights
+        self.repeats = weights.values if weights.counts else np.sign(weights.values)
+
+    def _row_scale(self, weights: RowWeights) -> Floats:
+        """Return what each row is multiplied by, so that the loss is a weighted mean."""
+        return np.sqrt(weights.normalized / np.maximum(self.repeats, 1))
+
+    def estimate(self, residuals: Floats) -> float:
+        """Return the moment estimate of the parameter from Pearson residuals."""
+        scaled = residuals * self._row_scale(self.weights)
+        variance = self.repeats @ np.square(scaled) / self.repeats.sum()
+        return self._estimate(scaled / np.sqrt(variance)) if variance > 0 else 0.0
+
+    @abstractmethod
+    def _estimate(self, residuals: Floats) -> float:
+        """Return the parameter from residuals of variance 1."""
+
+    @abstractmethod
+    def inverse(self, rho: float, weights: RowWeights) -> InverseCorrelation:
+        """Return the weighted inverse. `weights` may leave out whole clusters."""
+
+    def per_unit_time(self, rho: float) -> float:
+        """Return the parameter as users read it."""
+        return rho
+
+
+class Exchangeable(WorkingCorrelation):
+    """Any two rows of a cluster have the correlation rho."""
+
+    def __init__(self, cluster: Ints, weights: RowWeights) -> None:
+        super().__init__(cluster, weights)
+        self._sizes = np.bincount(cluster, self.repeats)
+
+    def _estimate(self, residuals: Floats) -> float:
+        n_pairs = self._sizes @ (self._sizes - 1)
+        if not n_pairs:
+            return 0.0
+        sums = np.bincount(self.cluster, self.repeats * residuals)
+        rho = (sums @ sums - self._sizes.sum()) / n_pairs
+        # The largest cluster's matrix is singular at -1 / (size - 1).
+        return float(np.clip(rho, -0.9 / (self._sizes.max() - 1), MAX_CORRELATION))
+
+    def inverse(self, rho: float, weights: RowWeights) -> InverseCorrelation:
+        scale = self._row_scale(weights)
+        shares = rho / (1 - rho) / (1 + np.maximum(self._sizes - 1, 0) * rho)
+        sums = sparse.csr_array((self.repeats * scale, (self.cluster, np.arange(len(scale)))))
+        direct = sparse.diags_array(weights.normalized / (1 - rho), format="csr")
+        return InverseCorrelation(direct, sums, sparse.diags_array(shares) @ sums)
+
+
+class Autoregressive(WorkingCorrelation):
+    """Rows of a cluster have the correlation ``rho ** gap``, in units of the typical gap."""
+
+    def __init__(self, cluster: Ints, weights: RowWeights, time: Floats | None) -> None:
+        super().__init__(cluster, weights)
+        if self.repeats.max() > 1:
+            raise ValueError(
+                f"sample_weight repeats row {self.repeats.argmax()}, but correlation='ar1' allows "
+                "one row at each time of a cluster. Set weight_type='sampling' if the weights are "
+                "relative, or use correlation='exchangeable'."
+            )
+        rows = np.flatnonzero(self.repeats)
+        rows = rows[np.lexsort([rows if time is None else time[rows], cluster[rows]])]
+        linked = cluster[rows[1:]] == cluster[rows[:-1]]
+        self._earlier, self._later = rows[:-1][linked], rows[1:][linked]
+        gaps = np.ones(len(self._later))
+        if time is not None:
+            gaps = time[self._later] - time[self._earlier]
+        if not gaps.all():
+            first, second = self._earlier[gaps.argmin()], self._later[gaps.argmin()]
+            raise ValueError(
+                f"Rows {first} and {second} belong to one cluster and have the same time, which "
+                "correlation='ar1' cannot order. Merge them, or use correlation='exchangeable'."
+            )
+        # A negative correlation has a meaning only on a regular schedule, with or without gaps.
+        steps = gaps / gaps.min(initial=np.inf)
+        self._regular = bool(np.all(np.abs(steps - np.rint(steps)) < 1e-6) and np.all(steps < 100))
+        self._unit = float(gaps.min(initial=np.inf) if self._regular else np.median(gaps))
+        self._steps = np.rint(steps) if self._regular else gaps / self._unit
+
+    def _estimate(self, residuals: Floats) -> float:
+        if not len(self._steps):
+            return 0.0
+        observed = residuals[self._earlier] @ residuals[self._later]
+        steps, counts = np.unique(self._steps, return_counts=True)
+
+        def excess(rho: float) -> float:
+            return float(counts @ rho**steps - observed)
+
+        bound = np.copysign(MAX_CORRELATION, observed)
+        if observed < 0 and not self._regular:
+            return 0.0
+        if excess(bound) * observed > 0:
+            return float(brentq(excess, 0, bound, xtol=1e-14))
+        # No correlation explains the residuals. With many even gaps, none below 0 can.
+        return float(bound) if observed > 0 else max(observed / counts.sum(), bound)
+
+    def inverse(self, rho: float, weights: RowWeights) -> InverseCorrelation:
+        # Whitening takes from each row what the one before it predicts.
+        links = np.minimum(rho**self._steps, MAX_CORRELATION)
+        scale = self._row_scale(weights)
+        size, surprise = len(scale), np.ones(len(scale))
+        surprise[self._later] = np.sqrt(1 - links**2)
+        forecast = links * scale[self._earlier] / surprise[self._later]
+        whiten = sparse.diags_array(scale / surprise) - sparse.csr_array(
+            (forecast, (self._later, self._earlier)), shape=(size, size)
+        )
+        nothing = sparse.csr_array((0, size))
+        return InverseCorrelation((whiten.T @ whiten).tocsr(), nothing, nothing)
+
+    def per_unit_time(self, rho: float) -> float:
+        return float(np.sign(rho) * abs(rho) ** (1 / self._unit))
+
+
+def working_correlation(
+    name: str, cluster: Ints | None, weights: RowWeights, time: ArrayLike | None
+) -> WorkingCorrelation | None:
+    """Check the user's choice, and return it unless it is independence. Dates count in days."""
+    check_option("correlation", name, ("independence", "exchangeable", "ar1"))
+    if name == "independence":
+        return None
+    if cluster is None:
+        raise ValueError(
+            f"correlation={name!r} needs to know which rows belong together. Pass cluster= to fit, "
+            "or add cluster(id) to the formula."
+        )
+    if name == "exchangeable":
+        return Exchangeable(cluster, weights)
+    if time is None:
+        return Autoregressive(cluster, weights, None)
+    if pd.api.types.infer_dtype(np.ravel(time)) in ("datetime64", "datetime", "date"):
+        dates = pd.to_datetime(np.ravel(time), utc=True)
+        time = dates - dates.min()
+    return Autoregressive(cluster, weights, row_numbers("time", time, len(cluster)))
