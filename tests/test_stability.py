@@ -1,0 +1,176 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.feature_selection import SelectKBest, f_regression
+from sklearn.linear_model import Lasso, LinearRegression
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from sksurv.util import Surv
+
+from skpenal import (
+    CoxAdaptiveElasticNet,
+    FormulaModel,
+    IVPartialLinearScreener,
+    SPACLassoGLM,
+    StabilitySelection,
+)
+from skpenal.datasets import make_endogenous
+from skpenal.stability import false_selection_bound
+
+
+def linear(n=80, p=12, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, p))
+    return X, 2 * X[:, 0] - 2 * X[:, 1] + rng.standard_normal(n)
+
+
+@pytest.mark.filterwarnings("ignore:No features were selected")
+@parametrize_with_checks([StabilitySelection(SPACLassoGLM(), n_resamples=2)])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.fixture
+def spy():
+    class Spy(ClassifierMixin, BaseEstimator):
+        calls = []  # noqa: RUF012
+
+        def fit(self, X, y, cluster=None, **arguments):
+            self.calls.append({"rows": X[:, 0].astype(int), "y": y, "cluster": cluster} | arguments)
+            self.coef_ = np.array([1, len(self.calls) % 4 == 0])
+            return self
+
+    return Spy()
+
+
+def test_halves_are_complementary_whole_and_balanced(spy):
+    rows = np.arange(60)
+    cluster, y = np.array(list("abcdefghijkl"))[rows % 12], np.where(rows % 12 < 4, "ill", "well")
+    arguments = {
+        "a": list(rows),
+        "b": pd.Series(rows, rows[::-1]),
+        "c": sparse.coo_array(rows[:, None]),
+    }
+    selector = StabilitySelection(spy, 8).fit(
+        np.c_[rows, rows], y, cluster=cluster, d=5, **arguments
+    )
+    assert_array_equal(selector.frequencies_, [1, 0.25])
+    assert len({tuple(call["rows"]) for call in spy.calls}) > 2
+    for one, other in zip(spy.calls[::2], spy.calls[1::2], strict=True):
+        assert sorted([*one["rows"], *other["rows"]]) == list(rows)
+        assert not set(cluster[one["rows"]]) & set(cluster[other["rows"]])
+        assert (one["y"] == "ill").sum() == 10
+        assert_array_equal(one["cluster"], one["rows"] % 12)
+        assert_array_equal([one["a"], one["b"], one["c"].toarray()[:, 0]], [one["rows"]] * 3)
+        assert one["d"] == 5
+
+
+def test_events_are_balanced(spy):
+    rows = np.arange(40)
+    StabilitySelection(spy, 10).fit(np.c_[rows, rows], Surv.from_arrays(rows < 6, rows + 1))
+    assert {call["y"]["event"].sum() for call in spy.calls} == {3}
+
+
+def test_bounds_by_hand():
+    thresholds = np.array([0.4, 0.7, 0.895, 1.0])
+    assert_allclose(false_selection_bound(thresholds, 10, 1000, 50, False), [25, 0.25, 0.125, 0.1])
+    expected = [25, 0.1 / 0.78, 0.1 * 0.44 / 1.02, 0.1 * 0.04 / 1.02]
+    assert_allclose(false_selection_bound(thresholds, 10, 1000, 50, True), expected)
+    assert not false_selection_bound(thresholds, 0, 10, 50, True).any()
+
+
+@pytest.mark.parametrize("assumption", ["none", "unimodal"])
+def test_false_selections_stay_within_a_named_bound(assumption):
+    selector = StabilitySelection(
+        SelectKBest(f_regression, k=6), 30, max_false=1, assumption=assumption
+    )
+    false = []
+    for seed in range(12):
+        support = selector.fit(*linear(100, 60, seed)).get_support()
+        assert support[:2].all()
+        false.append(support[2:].sum())
+    assert np.mean(false) <= selector.false_selection_bound_ <= 1
+    lower = np.array([selector.threshold_ - 1 / 30])
+    assert false_selection_bound(lower, 6, 60, 15, assumption == "unimodal") > 1
+
+
+def test_an_unreachable_bound_selects_nothing_and_says_why():
+    with pytest.warns(UserWarning, match="No threshold meets max_false=0.1"):
+        selector = StabilitySelection(LinearRegression(), 4, max_false=0.1).fit(*linear())
+    assert not selector.get_support().any()
+
+
+def test_only_real_candidates_count_towards_the_bound():
+    X, y = linear()
+    X[:, 5] = 1
+    estimator = SPACLassoGLM(keep=[3], penalty_factor=[1] * 11 + [np.inf])
+    selector = StabilitySelection(estimator, 6).fit(sparse.csc_array(X), y)
+    assert list(np.flatnonzero(~selector.candidates_)) == [3, 5, 11]
+    assert list(selector.get_support(indices=True)) == [0, 1, 3]
+    assert selector.n_selected_ == pytest.approx(selector.frequencies_.sum() - 1)
+
+
+def test_the_meaning_of_weights_is_settled_on_all_rows():
+    X, y = linear()
+    weights = np.r_[0.5, np.full(79, 40.0)]  # the half without the first looks like counts
+    assert StabilitySelection(SPACLassoGLM(), 4).fit(X, y, sample_weight=weights).get_support()[0]
+
+
+def test_routing_through_a_pipeline():
+    X, y = linear()
+    rows = {"cluster": np.arange(80) // 4, "sample_weight": np.arange(80) % 3 / 2}
+    direct = StabilitySelection(Lasso(0.1), 6).fit(X, y, **rows)
+    with config_context(enable_metadata_routing=True):
+        steps = make_pipeline(
+            StabilitySelection(Lasso(0.1).set_fit_request(sample_weight=True), 6),
+            LinearRegression().set_fit_request(sample_weight=False),
+        )
+        assert_array_equal(steps.fit(X, y, **rows)[0].frequencies_, direct.frequencies_)
+
+
+def test_cox_by_formula():
+    X, y = linear(120, 6)
+    frame = pd.DataFrame(X, columns=list("abcdef")).assign(
+        time=np.exp(y), dead=np.arange(120) % 4 > 0, site=np.arange(120) % 3
+    )
+    selector = StabilitySelection(CoxAdaptiveElasticNet(criterion="ebic"), 6)
+    model = FormulaModel("Surv(time, dead) ~ . + keep(f) + strata(site)", selector).fit(frame)
+    assert model.selected_features_ == ["a", "b", "f"]
+    assert model.summary()["frequency"].is_monotonic_decreasing
+    assert model.transform(frame).shape == (120, 3)
+
+
+def test_screener_with_instruments_given_either_way():
+    data = make_endogenous(500, 120, 30)
+    screener = IVPartialLinearScreener(n_features_to_select=6)
+    apart = StabilitySelection(screener, 4).fit(data.X, data.y, Z=data.Z, u=data.u)
+    assert apart.get_support()[:5].all()
+    screener.set_params(instruments=slice(120, 150), smooth=150)
+    joined = StabilitySelection(screener, 4).fit(np.c_[data.X, data.Z, data.u], data.y)
+    assert_array_equal(joined.frequencies_[:120], apart.frequencies_)
+    assert joined.false_selection_bound_ == apart.false_selection_bound_
+
+
+@pytest.mark.parametrize(
+    ("options", "rows", "message"),
+    [
+        ({"n_resamples": 5}, {}, "must be even"),
+        ({"threshold": 0}, {}, "threshold must be"),
+        ({"max_false": -1}, {}, "max_false must be"),
+        ({"estimator": KNeighborsRegressor()}, {}, "neither get_support nor coef_"),
+        ({}, {"cluster": np.zeros(80)}, "at least 2 clusters"),
+        ({}, {"y": np.ones(79)}, "each of 80 rows"),
+        ({}, {"y": np.eye(80)[0]}, "(?s)constant response.*half-sample"),
+    ],
+)
+def test_bad_input(options, rows, message):
+    X, y = linear()
+    with pytest.raises(ValueError, match=message):
+        StabilitySelection(**{"estimator": SPACLassoGLM(), **options}).fit(
+            **{"X": X, "y": y} | rows
+        )
