@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import fdtrc, fdtri, stdtr
 
@@ -175,14 +176,29 @@ def pin_agreed(agreed: Bools, region: Region, names: NDArray[Any]) -> Region:
     for j in np.flatnonzero(agreed).tolist():
         pinned = region.pin(j)
         if pinned is None:
-            key = names[j] if names[j] != f"x{j}" else j
-            raise ValueError(
-                f"Criterion {names[j]!r} is the same for all raters of each object, so it would "
-                f"take all the weight. Fix its weight, as in bounds={{{key!r}: (0.2, 0.2)}}, or "
-                "drop the column."
-            )
+            raise _agreed_error(names, j, "each object")
         region = pinned
     return region
+
+
+def check_takeover(
+    weights: Floats, ratings: Ratings, sd: Floats, region: Region, names: NDArray[Any]
+) -> None:
+    """Raise if a fact about the objects has taken the weight, let in by a few slips in copying."""
+    j = int(weights.argmax())
+    if weights[j] < 0.8:
+        return
+    spreads = pd.Series(ratings.marks[:, j]).groupby(ratings.objects, sort=False).std().dropna()
+    if np.mean(spreads <= 1e-9 * sd[j]) >= _SAME_SHARE and region.pin(j) is None:
+        raise _agreed_error(names, j, "nearly every object")
+
+
+def _agreed_error(names: NDArray[Any], j: int, objects: str) -> ValueError:
+    key = names[j] if names[j] != f"x{j}" else j
+    return ValueError(
+        f"Criterion {names[j]!r} is the same for all raters of {objects}, so it would take all "
+        f"the weight. Fix its weight, as in bounds={{{key!r}: (0.2, 0.2)}}, or drop the column."
+    )
 
 
 def warn_if_opposed(correlation: Floats, n_objects: int, names: NDArray[Any]) -> None:

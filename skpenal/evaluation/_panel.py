@@ -16,6 +16,7 @@ from skpenal.evaluation._criteria import (
     Criteria,
     analyze,
     analyze_observed,
+    check_takeover,
     correlate,
     find_uninformative,
     pin_agreed,
@@ -177,6 +178,7 @@ def fit_model(
     within = regularize(scatter * outer, between)
     iterates = solve_em(within, between, region, *em)[1:] if em else [solve_direct(within, region)]
     weights = iterates[-1]
+    check_takeover(weights, panel.ratings, criteria.sd, region, names)
     coef = weights * spread
 
     inside = (weights > region.lower + 1e-9) & (weights < region.upper - 1e-9)

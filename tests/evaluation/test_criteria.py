@@ -81,6 +81,15 @@ def test_a_budget_is_an_error_unless_its_weight_is_fixed(case):
     assert_allclose(by_constraint.weights_, by_bounds.weights_, atol=1e-7)
 
 
+def test_a_budget_with_a_slip_is_still_an_error(panel):
+    budget = np.random.default_rng(0).uniform(1, 9, 60)[panel.y]
+    budget[[3, 50]] += 0.5
+    with pytest.raises(ValueError, match=r"'budget' is the same .* nearly every object"):
+        ConvexEMEvaluator().fit(panel.X.assign(budget=budget), panel.y)
+    fit = ConvexEMEvaluator(bounds={"budget": (0.9, 0.9)})
+    assert fit.fit(panel.X.assign(budget=budget), panel.y).weights_[-1] == 0.9
+
+
 def test_a_budget_written_once_for_each_object_counts_for_all_its_rows(panel):
     budget = np.random.default_rng(0).uniform(1, 9, 60)[panel.y]
     once = np.where(np.diff(panel.y, prepend=-1) > 0, budget, np.nan)
