@@ -21,9 +21,12 @@ from skpenal.datasets import make_review_panel
 from skpenal.evaluation import stack_ratings
 
 
-@estimator_checks.parametrize_with_checks([ConvexEMEvaluator()])
-def test_scikit_learn_checks(estimator, check):
-    check(estimator)
+def test_scikit_learn_checks():
+    results = estimator_checks.check_estimator(ConvexEMEvaluator(), on_skip=None)
+    # That check runs only if SciPy was imported in its array API mode.
+    assert {r["check_name"] for r in results if r["status"] != "passed"} <= {
+        "check_array_api_input"
+    }
 
 
 @pytest.mark.parametrize(
