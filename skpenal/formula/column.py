@@ -72,6 +72,7 @@ class Column:
     values: NDArray[Any]
     levels: tuple[Any, ...] = ()
     ordered: bool = False
+    boolean: bool = False  #: true also where gaps have made the values floats
 
     @classmethod
     def read(cls, name: str, series: pd.Series) -> Self:
@@ -92,7 +93,8 @@ class Column:
             dates = pd.to_datetime(series.to_numpy(), utc=content != "")
             return cls(name, "date", dates.tz_localize(None).to_numpy())
         if dtype.kind in "biuf" or content in _NUMBER_OBJECTS:
-            return cls(name, "number", _as_numbers(series))
+            boolean = dtype.kind == "b" or content == "boolean"
+            return cls(name, "number", _as_numbers(series), boolean=boolean)
         try:
             codes, uniques = pd.factorize(series.array)
         except (TypeError, NotImplementedError):
@@ -142,7 +144,7 @@ class Column:
         """Return codes and tidy levels: those declared, or else those that occur, sorted."""
         if self.kind in ("number", "date"):
             codes, uniques = pd.factorize(self.values, sort=True)
-            return codes, [tidy(level) for level in pd.Index(uniques).tolist()]
+            return codes, list(map(bool if self.boolean else tidy, pd.Index(uniques).tolist()))
         if self.kind == "category":
             refuse_respellings(repr(self.name), [self.levels[k] for k in self._counts])
             return self.values, [tidy(level) for level in self.levels]

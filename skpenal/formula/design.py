@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from skpenal._solver.arrays import Bools, Ints
-from skpenal.formula.column import Column, quote
+from skpenal.formula.column import Column, quote, tidy
 from skpenal.formula.matrix import Layout
 from skpenal.formula.table import Table, list_names
 from skpenal.formula.terms import Terms
@@ -198,7 +198,7 @@ def _cross(columns: list[Column]) -> NDArray[Any]:
     """Return a label such as "'north', 2" for each combination of several ids."""
     index: Any = pd.MultiIndex.from_arrays([column.ids() for column in columns])
     codes, levels = index.factorize()
-    labels = [", ".join(map(repr, level)) for level in levels.tolist()]
+    labels = [", ".join(repr(tidy(part)) for part in level) for level in levels.tolist()]
     return np.array(labels, dtype=object)[codes]
 
 

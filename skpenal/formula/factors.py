@@ -16,6 +16,11 @@ from skpenal.formula.limits import check_memory
 from skpenal.formula.table import refuse_infinite
 
 
+def _key(level: Any) -> str:
+    """Return what identifies a level, whichever type another frame gives it."""
+    return str(int(level) if isinstance(level, bool) else level)
+
+
 class Numeric:
     """A factor of one column of numbers, or of several."""
 
@@ -54,12 +59,12 @@ class Categorical:
             value.refuse_placeholders()
             levels = found
         self.levels = [tidy(level) for level in levels]
-        self._codes = {str(level): k for k, level in enumerate(self.levels)}
+        self._codes = {_key(level): k for k, level in enumerate(self.levels)}
         if not 0 < len(self._codes) == len(self.levels):
             raise ValueError(f"The levels of {name} must be distinct; got {list(levels)[:10]}.")
         if contrasts is None:
             # A reference level with no rows would make the other columns add up to the intercept.
-            used = [self._codes.get(str(found[k])) for k in np.flatnonzero(np.bincount(codes))]
+            used = [self._codes.get(_key(found[k])) for k in np.flatnonzero(np.bincount(codes))]
             first = min((k for k in used if k is not None), default=0)
             contrasts = TreatmentContrasts(base=self.levels[first])
         contrasts = contrasts() if isinstance(contrasts, type) else contrasts
@@ -76,7 +81,7 @@ class Categorical:
             try:
                 fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
                 if isinstance(contrasts, TreatmentContrasts):
-                    coding = np.array([self._codes[str(field)] for field in fields], dtype=np.intp)
+                    coding = np.array([self._codes[_key(field)] for field in fields], dtype=np.intp)
                 else:
                     check_memory("Its coding", len(levels), len(levels))
                     matrix = contrasts.get_coding_matrix(levels, reduced_rank=reduced)
@@ -106,7 +111,7 @@ class Categorical:
         """Return each row's code among the fitted levels, and where there is none."""
         assert isinstance(value, Column)
         codes, levels = value.labels()
-        known = np.array([*(self._codes.get(str(level), -2) for level in levels), -1])[codes]
+        known = np.array([*(self._codes.get(_key(level), -2) for level in levels), -1])[codes]
         if unseen == "error" and (known == -2).any():
             k = (known == -2).argmax()
             level = levels[codes[k]]

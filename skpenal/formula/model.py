@@ -175,7 +175,7 @@ class FormulaModel(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         design = reader.learn(table, y, self.missing)
         self.estimator_ = fit_estimator(estimator, reader, design, table.n_rows)
         self._reader, self.rows_ = reader, design.rows
-        self._first_row = {name: values[:1].copy() for name, values in design.arguments.items()}
+        self._strata = pd.unique(design.arguments.get("strata", np.empty(0)))
         self.terms_ = reader.layout.column_terms()
         self.feature_names_in_ = np.array(table.names, dtype=object)
         self.n_features_in_ = len(table.names)
@@ -248,12 +248,18 @@ class FormulaModel(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
     def _for_each_row(self, method: str, X: Any, **options: Any) -> Any:
         table = Table(X)
         design = self._read(table, method, None, warn=False)
-        matrix, arguments = design.X, design.arguments
-        if not len(design.rows):  # a stand-in row shows the shape of the result
+        matrix, arguments, rows = design.X, design.arguments, design.rows
+        if self.unseen == "nan" and "strata" in arguments:
+            seen = pd.Index(arguments["strata"]).isin(self._strata)
+            matrix, rows = matrix[seen], rows[seen]
+            arguments = {name: values[seen] for name, values in arguments.items()}
+        if not len(rows):  # a stand-in row shows the shape of the result
             matrix = pd.DataFrame(0.0, index=[0], columns=matrix.columns)
-            arguments = {name: self._first_row[name] for name in arguments}
+            arguments = {
+                name: self._strata[:1] if name == "strata" else np.zeros(1) for name in arguments
+            }
         result = getattr(self._final, method)(matrix, **arguments, **options)
-        return spread(result, design.rows, table.n_rows)
+        return spread(result, rows, table.n_rows)
 
     @available_if(_has("predict"))
     def predict(self, X: Any) -> NDArray[Any]:

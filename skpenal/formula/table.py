@@ -55,7 +55,7 @@ class Table:
 
     def column(self, name: str) -> Column:
         if name not in self._columns:
-            series = self._frame[self._frame.columns[self.position(name)]]
+            series = self._frame.iloc[:, self.position(name)]
             self._columns[name] = Column.read(name, series)
         return self._columns[name]
 
@@ -87,11 +87,13 @@ class Table:
             return np.empty((0, self.n_rows))
         positions = np.array([self.position(name) for name in names])
         dtypes = {self._dtypes[j] for j in positions.tolist()}
-        if not all(map(_is_plain, dtypes)):
+        if any(dtype.kind not in "biuf" for dtype in dtypes):
             return np.stack([self.column(name).numbers() for name in names])
         adjacent = (np.diff(positions) == 1).all()
         which: Any = slice(positions[0], positions[-1] + 1) if adjacent else positions
-        if len(names) > max(1000, len(self.names) / 2) and all(map(_is_plain, set(self._dtypes))):
+        if not all(map(_is_plain, dtypes)):
+            block = self._frame.iloc[:, which].to_numpy(dtype=np.float64, na_value=np.nan).T
+        elif len(names) > max(1000, len(self.names) / 2) and all(map(_is_plain, set(self._dtypes))):
             # pandas takes longer to select thousands of separately stored columns than to copy all.
             block = self._frame.to_numpy(dtype=np.float64).T[which]
         else:

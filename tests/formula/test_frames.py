@@ -79,6 +79,24 @@ def test_an_unseen_level(df, term):
     assert_array_equal(np.isnan(predictions), [False, True, False])
 
 
+def test_an_unseen_stratum(df):
+    model = FormulaModel("Surv(t, d) ~ keep(a) + strata(g)").fit(df)
+    new = df.head(2).assign(g=["east", "west"])
+    with pytest.raises(ValueError, match="'east' was not seen"):
+        model.predict_median(new)
+    medians = model.set_params(unseen="nan").predict_median(new)
+    assert_array_equal(medians, [np.nan, *model.predict_median(new.tail(1))])
+
+
+def test_levels_survive_the_change_of_type_that_a_gap_causes(df):
+    df["flag"], df["dose"] = df["h"] == "m", df["k"] / 2
+    model = FormulaModel("Surv(t, d) ~ keep(C(flag) + C(id % 3)) + strata(dose, flag)").fit(df)
+    new = df[df["dose"] == 1].head(6)
+    holed = new.reindex([*new.index, -1])
+    assert_array_equal(model.predict_median(holed), [*model.predict_median(df)[new.index], np.nan])
+    assert_array_equal(model.predict(new.astype({"flag": int})), model.predict(new))
+
+
 def test_each_way_out_of_a_rare_level_works_in_cross_validation(df):
     df.loc[0, "g"] = "east"
     options = {"cv": 3, "error_score": "raise"}
