@@ -9,7 +9,7 @@ from skpenal.screening._profile import Profile, orthonormalize
 from skpenal.screening._ranking import Screen
 from skpenal.screening._roles import Roles
 from skpenal.screening._smoother import Curve
-from skpenal.screening._two_stage import NotIdentified, TwoStageFit, fit_two_stage
+from skpenal.screening._two_stage import NotIdentified, fit_two_stage
 
 
 @dataclass(frozen=True)
@@ -34,35 +34,44 @@ class Effects:
         self._screen, self._roles = screen, roles
         self._profile = Profile(len(screen.y), screen.table.profile.smoother, None)
 
-    def excluded_instruments(self, model: Ints) -> Ints:
-        """Return the instruments outside `model` for its first stages, which never look at y."""
-        screen, instruments = self._screen, self._screen.instruments
+    def _first_stage_inputs(self, model: Ints) -> tuple[Ints, Ints]:
+        """Return the excluded instruments of `model`, and exogenous predictors to adjust for.
+
+        Neither choice looks at y. An exogenous predictor outside the model may still have a small
+        effect, so it serves as a control and never as an excluded instrument.
+        """
+        screen, instruments, roles = self._screen, self._screen.instruments, self._roles
         endogenous = model[~screen.exogenous[model]]
         if instruments is None or not len(endogenous):
-            return model[:0]
-        inside = self._roles.as_instruments(model)
-        outside = np.setdiff1d(instruments.usable, inside)
-        if instruments.are_few(len(outside)):
-            return outside
-        return np.setdiff1d(np.concatenate(screen.instruments_of(endogenous)), inside)
+            return model[:0], model[:0]
+        excluded = instruments.usable[instruments.usable < roles.n_excluded]
+        controls = np.setdiff1d(np.flatnonzero(screen.exogenous), model)
+        if not instruments.are_few(len(excluded)) or not instruments.are_few(len(controls)):
+            used = np.concatenate(screen.instruments_of(endogenous))
+            if not instruments.are_few(len(excluded)):
+                excluded = np.intersect1d(excluded, used)
+            if not instruments.are_few(len(controls)):
+                controls = np.intersect1d(controls, roles.as_predictors(used))
+        return excluded, controls
 
-    def fit(self, model: Ints, y: Floats) -> tuple[TwoStageFit, Ints, Floats]:
-        """Return the fit, its excluded instruments, and y less the linear part."""
+    def fit(self, model: Ints, y: Floats) -> tuple[Floats, Ints, Floats]:
+        """Return the rows of `fit_two_stage`, the excluded instruments, and y less X b."""
         screen, profile = self._screen, self._profile
         if len(model) >= len(y):
             raise NotIdentified(f"there are {len(model)} columns but only {len(y)} rows")
-        excluded = self.excluded_instruments(model)
-        X = screen.table.raw(model)
+        excluded, controls = self._first_stage_inputs(model)
+        columns = np.append(model, controls)
+        X = screen.table.raw(columns)
         Z = X[:, :0] if screen.instruments is None else screen.instruments.table.raw(excluded)
-        fit = fit_two_stage(
+        results = fit_two_stage(
             profile.apply(X),
-            ~screen.exogenous[model],
+            ~screen.exogenous[columns],
             profile.apply(Z),
             profile.apply(y),
             screen.clusters,
             profile.degrees_of_freedom - 1,
-        )
-        return fit, excluded, y - X @ fit.coef
+        )[:, : len(model)]
+        return results, excluded, y - X[:, : len(model)] @ results[0]
 
     def first_stage_map(self, model: Ints, selected: Ints) -> tuple[FirstStageMap, int]:
         """Return the map to the fits of the `selected` columns, and the rank that they lack.
@@ -71,24 +80,31 @@ class Effects:
         coefficients. Any other column has its own, since all together could overfit.
         """
         screen, roles, profile = self._screen, self._roles, self._profile
-        included = roles.predictors[model[screen.exogenous[model]]]
-        shared = np.append(included, roles.instrument_columns(self.excluded_instruments(model)))
+        excluded, controls = self._first_stage_inputs(model)
+        included = roles.predictors[np.append(model[screen.exogenous[model]], controls)]
+        shared = np.append(included, roles.instrument_columns(excluded))
         inputs = {j: roles.predictors[[j]] if screen.exogenous[j] else shared for j in selected}
         others = np.setdiff1d(selected[~screen.exogenous[selected]], model)
         if len(others):
             for j, used in zip(others, screen.instruments_of(others), strict=True):
                 inputs[j] = np.union1d(included, roles.instrument_columns(used))
 
-        columns = np.unique(np.concatenate([selected[:0], *inputs.values()]))
+        columns = np.unique(np.concatenate([shared, *inputs.values()]))
         raw = roles.X.take(columns)
         values, targets = profile.apply(raw), profile.apply(screen.table.raw(selected))
         scale = np.linalg.norm(values, axis=0)
         scale[scale == 0] = np.inf
+
+        def regress(target: Floats, on: Ints) -> Floats:
+            own, coef = np.searchsorted(columns, on), np.zeros(len(columns))
+            coef[own] = np.linalg.lstsq(values[:, own] / scale[own], target, rcond=1e-6)[0]
+            return coef / scale
+
+        hidden = roles.predictors[np.setdiff1d(controls, selected)]
         slopes = np.zeros((len(columns), len(selected)))
         for k, j in enumerate(selected):
-            own = np.searchsorted(columns, inputs[j])
-            solution = np.linalg.lstsq(values[:, own] / scale[own], targets[:, k], rcond=1e-6)[0]
-            slopes[own, k] = solution / scale[own]
+            slopes[:, k] = regress(targets[:, k], inputs[j])
+            slopes[:, k] -= regress(values @ slopes[:, k], hidden)
         lacking = len(orthonormalize(targets)[1]) - len(orthonormalize(values @ slopes)[1])
 
         origin = raw.mean(axis=0)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from skpenal._solver.arrays import Bools, Floats, Ints
+from skpenal._solver.arrays import Floats, Ints
 from skpenal.screening._instruments import critical_value
 
 #: The share of a sum of squares below which single-precision instruments leave only rounding.
@@ -90,60 +90,79 @@ class ForwardSearch:
     def _regression(self, columns: Ints) -> _Regression:
         return _Regression(self._gram, self._products, np.append(self._forced, columns))
 
-    def select(self, max_size: int, lenience: float = 1) -> Selection:
-        """Choose a model of significant columns, and rank all; `lenience` divides the penalties."""
-        everything, count = np.ones(len(self._gram), dtype=bool), self._count
-        penalties = np.full(len(self._gram), critical_value(LEVEL, self._n_tests) / lenience)
-        model, nearly = self._search(self._forced[:0], everything, penalties, max_size)
-        noise = model[model >= count]
-        related = noise[noise >= count + self._n_forced] - count
+    def select(self, max_size: int, *, shared: bool, lenience: float = 1) -> Selection:
+        """Choose a model of significant columns, and rank all; `lenience` divides the penalties.
+
+        If the first stages `shared` their instruments, the residuals are exactly orthogonal to
+        all fits. They then take no noise from a coefficient, and only point to candidates.
+        """
+        positions, count = np.arange(len(self._gram)), self._count
+        penalties = np.full(len(positions), critical_value(LEVEL, self._n_tests) / lenience)
+        model, nearly = self._search(positions[:0], positions, penalties, max_size)
+        related = model[model >= count + self._n_forced] - count
+        if shared:
+            positions = positions[:count]
+            model, nearly = self._search(positions[:0], positions, penalties, max_size)
         if len(related):
             # A predictor with an effect passes its own noise on to y, and a mere proxy does not.
             # So these few deserve a search of their own, in which greed cannot prefer a proxy.
             penalties[related] = critical_value(LEVEL, len(related)) / lenience
-            allowed = np.isin(np.arange(len(everything)), related)
-            start = self._search(noise, allowed, penalties, max_size)[0]
-            other, other_nearly = self._search(start, everything, penalties, max_size)
-            if self._evidence(other, penalties) >= self._evidence(model, penalties):
+            start = self._search(model[model >= count], related, penalties, max_size)[0]
+            other, other_nearly = self._search(start, positions, penalties, max_size)
+            if self._evidence(other, penalties) > self._evidence(model, penalties) - 1e-6:
                 model, nearly = other, np.append(other_nearly, model)
-            noise = model[model >= count]
 
+        noise = model[model >= count]
+        confirmed = self._prune(model[model < count], penalties, structural=True)
         marginal = self._regression(noise).gains() * self._information
         others = np.argsort(-np.round(marginal, 6), kind="stable")
-        order = np.concatenate([model, nearly, others[marginal[others] > 0]])
+        order = np.concatenate([confirmed, model, nearly, others[marginal[others] > 0]])
         order = order[np.sort(np.unique(order, return_index=True)[1])]
-        return Selection(order[order < count], model[model < count], noise - count)
+        return Selection(order[order < count], confirmed, np.union1d(related, noise - count))
 
     def _search(
-        self, start: Ints, allowed: Bools, penalties: Floats, max_size: int
+        self, start: Ints, allowed: Ints, penalties: Floats, max_size: int
     ) -> tuple[Ints, Ints]:
         """Return the best model that grows from `start`, and the columns that nearly entered."""
         fit = self._regression(start)
         n_known, margins, best = len(fit.columns), [0.0], 0
         while len(margins) <= min(max_size, best + PATIENCE):
-            statistics = fit.gains() * self._information * allowed
+            statistics = (fit.gains() * self._information)[allowed]
             if not statistics.any():
                 break
-            column = int(np.argmax(statistics >= statistics.max() * (1 - 1e-6)))
+            column = allowed[statistics >= statistics.max() * (1 - 1e-6)].min()
             fit.add(column)
-            margins.append(statistics[column] - penalties[column])
+            margins.append(statistics.max() - penalties[column])
             best = int(np.cumsum(margins).argmax())
         columns = np.array(fit.columns, dtype=np.intp)
         path = columns[n_known:]
         model = self._prune(columns[len(self._forced) : n_known + best], penalties)
         return model, path[np.array(margins[1:]) > -penalties[path] / 2]
 
-    def _prune(self, model: Ints, penalties: Floats) -> Ints:
-        """Drop the columns that later ones have made redundant."""
+    def _solve(self, model: Ints, *, structural: bool) -> tuple[Floats, float]:
+        """Return what each column takes from the sum of squares, and the residual one.
+
+        The `structural` residual is that of the predictors themselves, as in two-stage least
+        squares, which makes the test valid whatever noise the search has absorbed.
+        """
+        columns = np.append(self._forced, model)
+        inverse = np.linalg.inv(self._gram[np.ix_(columns, columns)])
+        coef = inverse @ self._products[columns]
+        residual = 1 - coef @ self._products[columns]
+        if structural and len(self._gram) > self._count:
+            rest = columns + self._count
+            products = self._products[rest] - self._gram[np.ix_(rest, columns)] @ coef
+            residual += coef @ (self._gram[np.ix_(rest, rest)] @ coef - 2 * products)
+        return (coef**2 / np.diag(inverse))[len(self._forced) :], max(residual, ROUNDING)
+
+    def _prune(self, model: Ints, penalties: Floats, *, structural: bool = False) -> Ints:
+        """Drop the columns that the others make redundant; return the rest, strongest first."""
         while len(model):
-            columns = np.append(self._forced, model)
-            inverse = np.linalg.inv(self._gram[np.ix_(columns, columns)])
-            coef = inverse @ self._products[columns]
-            residual = max(1 - coef @ self._products[columns], ROUNDING)
-            losses = np.log1p(coef**2 / np.diag(inverse) / residual)[len(self._forced) :]
-            margins = losses * self._information[model] - penalties[model]
+            drops, residual = self._solve(model, structural=structural)
+            statistics = np.log1p(drops / residual) * self._information[model]
+            margins = statistics - penalties[model]
             if margins.min() >= 0:
-                break
+                return model[np.argsort(-statistics)]
             model = np.delete(model, margins.argmin())
         return model
 
@@ -157,8 +176,7 @@ class ForwardSearch:
         In q directions, the share that k columns at random leave unexplained has a beta
         distribution. That gives the expected number of other models that match the chosen one.
         """
-        noise, size = selection.related + self._count, len(selection.model)
-        fit = self._regression(noise)
+        size, fit = len(selection.model), self._regression(selection.model[:0])
         null, n_known = fit.residual, len(fit.columns)
         relevant = fit.novelty()[: self._count] > 0
         while (novelty := fit.novelty()[: self._count]).any():
@@ -168,9 +186,10 @@ class ForwardSearch:
         spare = len(fit.columns) - n_known - size
         if spare <= 0:
             return bool(relevant.sum() > size)
-        left = self._regression(np.append(noise, selection.model)).residual - fit.residual
+        left = self._regression(selection.model).residual - fit.residual
         # Noise alone leaves this much, so a closer fit is no evidence.
-        left = max(left, special.chdtri(spare, LEVEL) * fit.residual / np.median(self._information))
+        variance = self._solve(selection.model, structural=True)[1] / np.median(self._information)
+        left = max(left, special.chdtri(spare, LEVEL) * variance)
         chance = special.betainc(spare / 2, size / 2, left / max(null - fit.residual, left))
         n_related = np.isin(selection.model, selection.related).sum()
         n_relevant = self._n_tests * relevant[self._n_forced :].mean()

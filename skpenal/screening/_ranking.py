@@ -127,7 +127,8 @@ class Screen:
             n_forced=n_forced,
             n_tests=self._n_tests,
         )
-        return self._search.select(default_size(n_rows), lenience)
+        shared = self.instruments is not None and self.instruments.few
+        return self._search.select(default_size(n_rows), shared=shared, lenience=lenience)
 
     def _settle(self) -> None:
         selection = self._select()

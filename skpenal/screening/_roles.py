@@ -89,8 +89,8 @@ class Roles:
 
         self.Z = None if Z is None else Source("Z", *_read_instruments(Z, n_rows), **work)
         self._outside = self.instruments if self.Z is None else np.arange(self.Z.matrix.shape[1])
-        self._inside = exogenous
-        if not len(self._outside) + len(exogenous):
+        self._inside, self.n_excluded = exogenous, len(self._outside)
+        if not self.n_excluded + len(exogenous):
             self.exogenous[:] = True
 
         self.u: Floats | None = None if u is None else row_numbers("u", u, n_rows)
@@ -105,10 +105,10 @@ class Roles:
         """Return where the instruments are."""
         return [(self.Z or self.X, self._outside), (self.X, self._inside)]
 
-    def as_instruments(self, predictors: Ints) -> Ints:
-        """Return the places among the instruments of those `predictors` that are exogenous."""
-        inside = np.isin(self._inside, self.predictors[predictors])
-        return len(self._outside) + np.flatnonzero(inside)
+    def as_predictors(self, places: Ints) -> Ints:
+        """Return the places among the predictors of those instruments that are predictors too."""
+        inside = self._inside[places[places >= self.n_excluded] - self.n_excluded]
+        return np.searchsorted(self.predictors, inside)
 
     def instrument_columns(self, places: Ints) -> Ints:
         """Return the positions in X of some instruments, when there is no Z."""
@@ -116,7 +116,7 @@ class Roles:
 
     def instrument_labels(self, places: Ints) -> Any:
         """Return the names, or else positions, of the instruments that are not predictors."""
-        columns = self._outside[places[places < len(self._outside)]]
+        columns = self._outside[places[places < self.n_excluded]]
         labels = (self.Z or self.X).labels
         return columns if labels is None else labels[columns]
 

@@ -303,8 +303,7 @@ class IVPartialLinearScreener(SelectorMixin, BaseEstimator):
                     f"{_listing(roles.label(roles.predictors[screen.chosen]))} from those of other "
                     "predictors"
                 )
-            fit, excluded, rest = effects.fit(model, y)
-            results[:] = fit.coef, fit.std_err, fit.partial_f, fit.conditional_f
+            results, excluded, rest = effects.fit(model, y)
         except NotIdentified as reason:
             warnings.warn(
                 f"The coefficients are not identified and are set to NaN: {reason}. The ranking "

@@ -43,6 +43,9 @@ class Smoother:
         self._gaps = self.basis.T @ (u - origin) / counts - (self.knots - origin)[:, None]
         nearest = np.argsort(np.abs(self._gaps), axis=1)
         enough = (counts[nearest].cumsum(axis=1) > min(MIN_ROWS, len(u)) - 0.5).argmax(axis=1)
+        # A bin of several values is off its knot, and a line back to the knot needs a second bin.
+        self._mixed = counts > self.basis.power(2).sum(axis=0)
+        enough = np.maximum(enough, self._mixed)
         each = np.arange(len(counts))
         self._least_width = 1.25 * np.abs(self._gaps[each, nearest[each, enough]])
 
@@ -96,7 +99,7 @@ class Smoother:
 
         # The median spacing is not moved by gaps and outliers, as the range is.
         spacing = np.median(np.diff(self.knots))
-        finest = spacing if np.all(self.basis.data % 1 == 0) else 2 * spacing
+        finest = 2 * spacing if self._mixed.any() else spacing
         grid = np.append(2 * np.ptp(self.knots), np.geomspace(n_knots * spacing, finest, 20))
         errors = [
             np.square(y - spread @ self._fit_lines(width, counts, sums, 3.0).ravel()).sum()

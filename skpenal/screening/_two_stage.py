@@ -1,7 +1,5 @@
 """Two-stage least squares on profiled columns, with robust variances and first-stage F."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from skpenal._solver.arrays import Bools, Floats
@@ -13,24 +11,18 @@ class NotIdentified(Exception):
     """The data do not determine the coefficients; the message says why."""
 
 
-@dataclass(frozen=True)
-class TwoStageFit:
-    """One value for each column. A column that earlier ones explain has coefficient 0 and NaN."""
-
-    coef: Floats
-    std_err: Floats
-    partial_f: Floats
-    conditional_f: Floats
-
-
 def fit_two_stage(
     X: Floats, endogenous: Bools, Z: Floats, y: Floats, clusters: Clusters, spent: float
-) -> TwoStageFit:
+) -> Floats:
     """Regress y on X, with Z and the exogenous columns of X as instruments.
 
     All columns are centred. `spent` is the degrees of freedom that smoothing took beyond that.
+    The result's rows are coefficients, standard errors, partial F and conditional F. A column that
+    earlier ones explain has coefficient 0 and NaN for the rest.
     """
-    fit = TwoStageFit(np.zeros(X.shape[1]), *np.full((3, X.shape[1]), np.nan))
+    results = np.full((4, X.shape[1]), np.nan)
+    estimate, std_err, partial_f, conditional_f = results
+    estimate[:] = 0
     order = np.argsort(endogenous, kind="stable")
     order = order[orthonormalize(X[:, order])[1]]
     n_exogenous = np.count_nonzero(~endogenous[order])
@@ -54,8 +46,8 @@ def fit_two_stage(
     coef = influence.T @ y
     inflation = len(y) / (len(y) - spent)
     terms = clusters.totals(influence * (y - X @ coef)[:, None])
-    fit.coef[order] = coef / scale
-    fit.std_err[order] = np.sqrt(inflation * np.square(terms).sum(axis=0)) / scale
+    estimate[order] = coef / scale
+    std_err[order] = np.sqrt(inflation * np.square(terms).sum(axis=0)) / scale
 
     def wald(column: Floats) -> float:
         """Return the robust statistic of the excluded instruments in a first stage."""
@@ -71,6 +63,6 @@ def fit_two_stage(
     for j in range(n_exogenous, len(order)):
         others = np.delete(np.arange(len(order)), j)
         rest = X[:, j] - X[:, others] @ np.linalg.lstsq(loadings[:, others], loadings[:, j])[0]
-        fit.partial_f[order[j]] = wald(X[:, j]) / n_excluded
-        fit.conditional_f[order[j]] = wald(rest) / (n_excluded - n_endogenous + 1)
-    return fit
+        partial_f[order[j]] = wald(X[:, j]) / n_excluded
+        conditional_f[order[j]] = wald(rest) / (n_excluded - n_endogenous + 1)
+    return results
