@@ -28,7 +28,12 @@ def blocks_scanned(dask_scheduler):
 def screen_on_cluster(folder, y, extras):
     """Return the screener, fitted while a worker and the scores that it holds are lost."""
     X = da.from_zarr(folder)
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    options = {
+        "host": "127.0.0.1",
+        "threads_per_worker": 1,
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+    }
     with (
         LocalCluster(n_workers=N_WORKERS, memory_limit=MEMORY_LIMIT, **options) as cluster,
         Client(cluster) as client,

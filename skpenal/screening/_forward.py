@@ -184,8 +184,10 @@ class ForwardSearch:
                 return False
             fit.add(int(novelty.argmax()))
         spare = len(fit.columns) - n_known - size
+        if size + spare == relevant.sum():  # even the model with every candidate is identified
+            return False
         if spare <= 0:
-            return bool(relevant.sum() > size)
+            return True
         left = self._regression(selection.model).residual - fit.residual
         # Noise alone leaves this much, so a closer fit is no evidence.
         variance = self._solve(selection.model, structural=True)[1] / np.median(self._information)

@@ -193,3 +193,14 @@ def test_an_exogenous_column_that_is_left_out_is_a_control_and_no_instrument(n_s
 
     with pytest.warns(UserWarning, match="only 0 usable instruments"):
         Screener(exogenous=[1], keep=[0], threshold=1e9).fit(table[:, 1:3], y)
+
+
+def test_screening_the_controls_of_an_identified_model():
+    exogenous = ["totchr", "female", "blhisp", "linc", "marry", "msa", "fph", "priolist", "educyr"]
+    instruments = ["ssiratio", "multlc"]
+    df = meps.load()[["ldrugexp", "hi_empunion", *exogenous, *instruments]].dropna()
+    y = df.pop("ldrugexp")
+    screener = Screener(instruments, exogenous=exogenous, keep="hi_empunion").fit(df, y)
+    oracle = IV2SLS(y, df[exogenous].assign(const=1), df["hi_empunion"], df[instruments]).fit()
+    assert not screener.chosen_[:10].all()
+    assert screener.coef_[0] == pytest.approx(oracle.params["hi_empunion"])
