@@ -96,7 +96,7 @@ class Column:
             boolean = dtype.kind == "b" or content == "boolean"
             return cls(name, "number", _as_numbers(series), boolean=boolean)
         try:
-            codes, uniques = pd.factorize(series.array)
+            codes, uniques = series.factorize()
         except (TypeError, NotImplementedError):
             raise ValueError(
                 f"{name!r} holds collections such as {series.dropna().iloc[0]!r}. Give each row "

@@ -148,7 +148,7 @@ def test_free_text_does_not_become_dummies(df, record):
 
 
 @pytest.mark.parametrize("formula", ["y ~ g", "y ~ C(g)", "y ~ a + cluster(g)", "g ~ a"])
-@pytest.mark.parametrize("other", ["North", " north", "north.", "\uff4eorth", "north\0"])
+@pytest.mark.parametrize("other", ["North", " north", "north.", "\uff4eorth", "north\u200b"])
 def test_two_spellings_of_a_level_are_shown(df, record, formula, other):
     df.loc[7, "g"] = other
     with pytest.raises(ValueError, match="'g' holds both") as error:

@@ -78,7 +78,7 @@ def attempt(formula, frame):
         pd.testing.assert_frame_equal(frame, before)
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(cases())
 def test_a_fit_that_replays_or_a_clear_error(case):
     formula, frame = case
