@@ -1,0 +1,12 @@
+"""What the tests share with the examples in docstrings and the manual."""
+
+import matplotlib.pyplot as plt
+import pytest
+
+plt.switch_backend("agg")
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")

@@ -1,0 +1,150 @@
+"""The evaluator's weights and ranks."""
+
+from typing import Any, Self
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from skpenal.plot._canvas import GUIDE
+from skpenal.plot._fitted import Fitted
+from skpenal.plot._rows import RowDisplay, row_table
+
+
+class WeightDisplay(RowDisplay):
+    """The weight of each criterion, with its interval after a bootstrap.
+
+    Parameters
+    ----------
+    table : DataFrame
+        Indexed by criterion, heaviest first, with the weight ``value`` and optionally its limits
+        ``lower`` and ``upper``.
+    confidence : float, default=0.9
+        The level of those limits.
+
+    Attributes
+    ----------
+    points_ : matplotlib Line2D
+        The weights.
+    intervals_ : matplotlib LineCollection or None
+        Their intervals.
+    ax_, figure_ : matplotlib Axes and Figure
+        Where it was drawn.
+
+    Examples
+    --------
+    >>> from skpenal import ConvexEMEvaluator
+    >>> from skpenal.datasets import make_review_panel
+    >>> from skpenal.plot import WeightDisplay
+    >>> panel = make_review_panel(noise=[2, 0.5, 1])
+    >>> evaluator = ConvexEMEvaluator().fit(panel.X, panel.y, rater=panel.rater)
+    >>> WeightDisplay.from_estimator(evaluator).table.index.tolist()
+    ['c2', 'c3', 'c1']
+    """
+
+    _rows = "criteria"
+
+    def __init__(self, table: pd.DataFrame, *, confidence: float = 0.9) -> None:
+        super().__init__(table)
+        self.confidence = confidence
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, *, top: int = 25, ax: Axes | None = None, **style: Any
+    ) -> Self:
+        """Draw the weights of a fitted evaluator. A dashed line marks equal weights.
+
+        Parameters
+        ----------
+        estimator : ConvexEMEvaluator
+            Alone, or in a FormulaModel, a search or the last step of a Pipeline.
+        top : int, default=25
+            The most criteria to show, heaviest first.
+        ax : matplotlib Axes, optional
+            Where to draw; by default a new figure.
+        **style
+            Properties of the dots, such as ``color`` or ``marker``.
+
+        Returns
+        -------
+        WeightDisplay
+        """
+        fitted = Fitted(estimator, cls, "ConvexEMEvaluator")
+        table = row_table(fitted.estimator.summary(), "weight", "weight_").set_axis(fitted.names())
+        table = table.sort_values("value", ascending=False, kind="stable")
+        return cls(table, confidence=fitted.estimator.confidence).plot(ax, top=top, **style)
+
+    def _finish(self, ax: Axes) -> None:
+        self._label(ax, "Weight", self.confidence)
+        ax.axvline(1 / len(self.table), **GUIDE)
+        ax.update_datalim([(0, 0)])
+        ax.autoscale(axis="x")
+
+
+class RankDisplay(RowDisplay):
+    """The rank of each object, with its interval after a bootstrap.
+
+    Parameters
+    ----------
+    table : DataFrame
+        Indexed by object, best first, with the rank ``value`` and optionally its limits ``lower``
+        and ``upper``.
+    confidence : float, default=0.9
+        The level of those limits.
+
+    Attributes
+    ----------
+    points_ : matplotlib Line2D
+        The ranks.
+    intervals_ : matplotlib LineCollection or None
+        Their intervals.
+    ax_, figure_ : matplotlib Axes and Figure
+        Where it was drawn.
+
+    Examples
+    --------
+    >>> from skpenal import ConvexEMEvaluator
+    >>> from skpenal.datasets import make_review_panel
+    >>> from skpenal.plot import RankDisplay
+    >>> panel = make_review_panel(n_objects=20)
+    >>> evaluator = ConvexEMEvaluator(n_bootstrap=50).fit(panel.X, panel.y, rater=panel.rater)
+    >>> RankDisplay.from_estimator(evaluator, top=10).ax_.get_xlabel()
+    'Rank, with 90% interval'
+    """
+
+    _rows = "objects"
+
+    def __init__(self, table: pd.DataFrame, *, confidence: float = 0.9) -> None:
+        super().__init__(table)
+        self.confidence = confidence
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, *, top: int = 25, ax: Axes | None = None, **style: Any
+    ) -> Self:
+        """Draw the ranks of the objects that an evaluator was fitted to.
+
+        Parameters
+        ----------
+        estimator : ConvexEMEvaluator
+            Alone, or in a FormulaModel, a search or the last step of a Pipeline. Intervals need
+            its `n_bootstrap`.
+        top : int, default=25
+            The most objects to show, best first.
+        ax : matplotlib Axes, optional
+            Where to draw; by default a new figure.
+        **style
+            Properties of the dots, such as ``color`` or ``marker``.
+
+        Returns
+        -------
+        RankDisplay
+        """
+        evaluator = Fitted(estimator, cls, "ConvexEMEvaluator").estimator
+        table = row_table(evaluator.ranking(), "rank", "rank_")
+        return cls(table, confidence=evaluator.confidence).plot(ax, top=top, **style)
+
+    def _finish(self, ax: Axes) -> None:
+        self._label(ax, "Rank", self.confidence)
+        ax.set_xlim(left=max(ax.get_xlim()[0], 0.2))  # there is no rank 0 to put a tick on
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))

@@ -1,0 +1,211 @@
+"""The coefficient path."""
+
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.font_manager import FontProperties
+from numpy.typing import ArrayLike
+from sklearn.isotonic import isotonic_regression
+
+from skpenal._model.inputs import check_number
+from skpenal._solver.arrays import Floats, Ints
+from skpenal.plot._canvas import (
+    FAINT,
+    GUIDE,
+    LITERAL,
+    Display,
+    add_note,
+    line_style,
+    set_alpha_axis,
+    shorten,
+)
+from skpenal.plot._fitted import PENALIZED, Fitted
+
+#: More lines than this only fill in a band that is already solid.
+MAX_LINES = 1000
+
+
+class PathDisplay(Display):
+    """Each coefficient against alpha, with the leading lines named and the others grey.
+
+    The constructor also draws the result of `glm_path` or `cox_path`.
+
+    Parameters
+    ----------
+    alphas : array-like of shape (n_alphas,)
+        The grid, in any order.
+    coefs : array-like of shape (n_alphas, n_features)
+        The coefficients at each alpha.
+    names : array-like of shape (n_features,), optional
+        The features' names; by default x0, x1, ...
+    alpha : float, optional
+        The chosen alpha, to be marked. The features selected there are named first.
+    label : str, default="Coefficient"
+        The name of the vertical axis.
+
+    Attributes
+    ----------
+    lines_ : list of matplotlib Line2D
+        The named lines, leading one first.
+    labels_ : list of matplotlib Annotation
+        Their names.
+    background_ : matplotlib LineCollection
+        The other lines.
+    ax_, figure_ : matplotlib Axes and Figure
+        Where it was drawn.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from skpenal import glm_path
+    >>> from skpenal.plot import PathDisplay
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> path = glm_path(X, y)
+    >>> display = PathDisplay(path.alphas, path.coefs, names=X.columns).plot(top=3)
+    >>> [label.get_text() for label in display.labels_]
+    ['bmi', 's5', 'bp']
+    """
+
+    def __init__(
+        self,
+        alphas: ArrayLike,
+        coefs: ArrayLike,
+        *,
+        names: ArrayLike | None = None,
+        alpha: float | None = None,
+        label: str = "Coefficient",
+    ) -> None:
+        self.alphas = np.asarray(alphas)
+        self.coefs = np.asarray(coefs)
+        self.names = names
+        self.alpha = alpha
+        self.label = label
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, X: Any = None, *, top: int = 10, ax: Axes | None = None, **style: Any
+    ) -> Self:
+        """Draw the path along which a model was tuned. A dashed line marks the chosen alpha.
+
+        Parameters
+        ----------
+        estimator : SPACLassoGLM or CoxAdaptiveElasticNet
+            Alone, or in a FormulaModel, a search or the last step of a Pipeline.
+        X : array-like, DataFrame or sparse matrix, optional
+            Rows as `estimator` takes them. With them, coefficients are per standard deviation, so
+            features in different units can be compared.
+        top : int, default=10
+            The most lines to name: selected features, in the order in which they enter.
+        ax : matplotlib Axes, optional
+            Where to draw; by default a new figure.
+        **style
+            Properties of the named lines, such as ``linewidth``.
+
+        Returns
+        -------
+        PathDisplay
+        """
+        fitted = Fitted(estimator, cls, *PENALIZED)
+        path, scale = fitted.estimator.path_, fitted.scale(X)
+        return cls(
+            path.alphas,
+            path.coefs if scale is None else path.coefs * scale,
+            names=fitted.names(),
+            alpha=fitted.estimator.alpha_,
+            label="Coefficient" + ("" if scale is None else " per standard deviation"),
+        ).plot(ax, top=top, **style)
+
+    def plot(self, ax: Axes | None = None, *, top: int = 10, **style: Any) -> Self:
+        """Draw the display.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw; by default a new figure.
+        top : int, default=10
+            The most lines to name.
+        **style
+            Properties of the named lines, such as ``linewidth``.
+
+        Returns
+        -------
+        self
+        """
+        check_number("top", top, 0, 100, integer=True)
+        self._check()
+        order, used = np.argsort(-self.alphas), np.flatnonzero(self.coefs.any(axis=0))
+        alphas, coefs = self.alphas[order], self.coefs[np.ix_(order, used)]
+        named = self._leading(alphas, coefs)[:top]
+        rest = np.argsort(-np.abs(coefs).max(axis=0))
+        others, crowd = np.split(rest[~np.isin(rest, named)], [MAX_LINES])
+        names = None if self.names is None else np.asarray(self.names, dtype=object)
+        texts = shorten(f"x{j}" if names is None else names[j] for j in used[named])
+
+        ax = self._open(ax, max(4.4, 1 + 0.2 * len(named)), texts)
+        set_alpha_axis(ax, alphas)
+        ax.plot(alphas, np.zeros(len(alphas)), color=FAINT, linewidth=0.7)
+        segments = np.stack(np.broadcast_arrays(alphas, coefs[:, others].T), axis=-1)
+        self.background_ = LineCollection(list(segments), color=FAINT, linewidth=0.7, zorder=1)
+        ax.add_collection(self.background_)
+        self.lines_ = [ax.plot(alphas, coefs[:, j], **line_style(style))[0] for j in named]
+        if self.alpha is not None:
+            ax.axvline(self.alpha, **GUIDE)
+        ax.set_xlim(alphas[0], alphas[-1])
+        ax.set_ylabel(self.label, **LITERAL)
+        if len(crowd):
+            band = coefs[:, crowd]
+            ax.fill_between(alphas, band.min(axis=1), band.max(axis=1), color=FAINT, zorder=0)
+            add_note(ax, f"The {len(crowd):,} smallest of {len(used):,} lines are one band")
+        self._name_lines(ax, texts, coefs[-1, named])
+        return self
+
+    def _check(self) -> None:
+        shape, n_alphas = self.coefs.shape, self.alphas.size
+        if len(shape) != 2 or shape[0] != n_alphas:
+            raise ValueError(f"coefs must have a row for each of {n_alphas} alphas; got {shape}.")
+        if self.names is not None and np.shape(self.names) != shape[1:]:
+            raise ValueError(f"names must hold one name for each of {shape[1]} features.")
+        if len(np.unique(self.alphas)) < 2:
+            raise ValueError(
+                "There is only one alpha, so there is no path to draw. Fit with alpha='auto' and a "
+                "penalised feature, or use CoefficientDisplay."
+            )
+
+    def _leading(self, alphas: Floats, coefs: Floats) -> Ints:
+        """Return the lines worth a name. Unlike size, the order of entry ignores units."""
+        entry = (coefs != 0).argmax(axis=0)
+        order = np.lexsort((-np.abs(coefs[entry, np.arange(len(entry))]), entry))
+        if self.alpha is None:
+            return order
+        selected = coefs[np.abs(alphas - self.alpha).argmin(), order] != 0
+        return order[selected] if selected.any() else order
+
+    def _name_lines(self, ax: Axes, names: list[str], ends: Floats) -> None:
+        """Write names to the right of the axes, as near to their lines as they fit."""
+        self.labels_: list[Any] = []
+        if not names:
+            return
+        low, high = ax.get_ylim()
+        ends = (ends - low) / (high - low)
+        line_height = 1.35 * FontProperties(size="small").get_size_in_points() * ax.figure.dpi / 72
+        gap = min(line_height / ax.bbox.height, 1 / len(ends))
+        # Least squares under a minimum gap is isotonic regression once the gaps are taken out.
+        order, gaps = np.argsort(ends), gap * np.arange(len(ends))
+        heights = np.empty(len(ends))
+        heights[order] = gaps + isotonic_regression(ends[order] - gaps, y_min=0, y_max=1 - gaps[-1])
+        for line, name, end, height in zip(self.lines_, names, ends, heights, strict=True):
+            leader = {"arrowstyle": "-", "color": line.get_color(), "linewidth": 0.7}
+            label = ax.annotate(
+                name,
+                (1, end),
+                (1.05, height),
+                xycoords="axes fraction",
+                va="center",
+                fontsize="small",
+                color=line.get_color(),
+                arrowprops=leader | {"relpos": (0, 0.5), "shrinkB": 0, "patchA": None},
+                **LITERAL,
+            )
+            self.labels_.append(label)

@@ -1,0 +1,188 @@
+"""Survival curves."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+from sklearn.utils import _safe_indexing, check_consistent_length, gen_batches, indexable
+
+from skpenal._model.inputs import check_number, encode_ids, suggest
+from skpenal._solver.arrays import Floats, Ints
+from skpenal.formula import Design
+from skpenal.plot._canvas import Display, add_legend, line_style
+from skpenal.plot._fitted import Fitted
+
+#: Up to this many rows each get a curve; there are as many default colours.
+MAX_ROWS = 10
+#: The most groups that a legend can tell apart.
+MAX_GROUPS = 20
+#: Further steps would be finer than a pixel.
+MAX_TIMES = 1000
+
+
+class SurvivalDisplay(Display):
+    """Predicted survival curves, of single rows or averaged over groups.
+
+    Parameters
+    ----------
+    curves : DataFrame
+        Indexed by time, with a column of probabilities for each curve. The name of the columns,
+        if any, heads the legend.
+
+    Attributes
+    ----------
+    lines_ : list of matplotlib Line2D
+        The curves.
+    ax_, figure_ : matplotlib Axes and Figure
+        Where it was drawn.
+
+    Examples
+    --------
+    >>> from sksurv.datasets import load_whas500
+    >>> from skpenal import CoxAdaptiveElasticNet
+    >>> from skpenal.plot import SurvivalDisplay
+    >>> X, y = load_whas500()
+    >>> X = X.astype(float)
+    >>> model = CoxAdaptiveElasticNet(alpha=0.01).fit(X, y)
+    >>> SurvivalDisplay.from_estimator(model, X, groups="chf").curves.columns.tolist()
+    ['0.0 (n=345)', '1.0 (n=155)']
+    """
+
+    def __init__(self, curves: pd.DataFrame) -> None:
+        self.curves = curves
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        *,
+        groups: Any = None,
+        strata: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        ax: Axes | None = None,
+        **style: Any,
+    ) -> Self:
+        """Draw the curves that a Cox model predicts for the rows of X.
+
+        Parameters
+        ----------
+        estimator : CoxAdaptiveElasticNet
+            Alone, or in a FormulaModel, a search or the last step of a Pipeline.
+        X : array-like, DataFrame or sparse matrix
+            Rows as `estimator` takes them.
+        groups : int, str or array-like of shape (n_samples,), optional
+            The rows whose curves are averaged: a number of groups by quantiles of the risk score,
+            a column of X, or labels. By default up to 10 rows each get a curve, and more are put
+            in 4 risk groups.
+        strata, offset : array-like of shape (n_samples,), optional
+            Needed if `fit` had them, unless a formula reads them from X.
+        ax : matplotlib Axes, optional
+            Where to draw; by default a new figure.
+        **style
+            Properties of the curves, such as ``linewidth``.
+
+        Returns
+        -------
+        SurvivalDisplay
+        """
+        fitted = Fitted(estimator, cls, "CoxAdaptiveElasticNet")
+        model, n_rows = fitted.estimator, np.shape(X)[0]
+        design = fitted.read(X, "predict_survival_function", strata=strata, offset=offset)
+        check_consistent_length(design.X, *design.arguments.values())
+        if len(design.rows) < n_rows:
+            warnings.warn(
+                f"{n_rows - len(design.rows):,} of {n_rows:,} rows lack a value that the formula "
+                "needs, and are in no curve.",
+                stacklevel=2,
+            )
+        if groups is None and n_rows <= MAX_ROWS:
+            index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(n_rows)
+            codes, names = np.arange(len(design.rows)), index[design.rows].to_flat_index()
+        else:
+            if groups is None or isinstance(groups, int | np.integer):
+                risk = model.predict(design.X, offset=design.arguments.get("offset"))
+                codes, levels = _risk_groups(risk, 4 if groups is None else groups)
+            else:
+                codes, levels = _labelled_groups(X, groups, design.rows)
+            sizes = zip(levels, np.bincount(codes), strict=True)
+            names = pd.Index([f"{level} (n={size:,})" for level, size in sizes], name=levels.name)
+
+        times = np.union1d(model.unique_times_, 0)
+        if len(times) > MAX_TIMES:
+            # Even steps resolve the picture, and steps by rank resolve a sudden drop.
+            even = np.linspace(0, 1, MAX_TIMES // 2)
+            times = np.union1d(even * times[-1], np.quantile(times, even, method="nearest"))
+        curves = _mean_curves(model, design, codes, times)
+        return cls(pd.DataFrame(curves.T, pd.Index(times, name="time"), names)).plot(ax, **style)
+
+    def plot(self, ax: Axes | None = None, **style: Any) -> Self:
+        """Draw the display.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw; by default a new figure.
+        **style
+            Properties of the curves, such as ``linewidth``.
+
+        Returns
+        -------
+        self
+        """
+        ax, times = self._open(ax), self.curves.index.to_numpy()
+        self.lines_ = []
+        for k, curve in enumerate(self.curves.to_numpy().T):
+            dashes = "-" if k < MAX_ROWS else "--"
+            self.lines_ += ax.plot(
+                times, curve, **line_style(style, drawstyle="steps-post", linestyle=dashes)
+            )
+        ax.set(xlabel="Time", ylabel="Predicted survival", ylim=(-0.02, 1.02))
+        ax.margins(x=0)
+        add_legend(ax, self.lines_, self.curves.columns, title=self.curves.columns.name)
+        return self
+
+
+def _risk_groups(risk: Floats, count: Any) -> tuple[Ints, pd.Index]:
+    """Return each row's group by quantiles of risk, and the groups' names. Ties stay together."""
+    check_number("groups", count, 1, MAX_GROUPS, integer=True)
+    edges = np.quantile(risk, np.arange(1, count) / count)
+    present, codes = np.unique(np.searchsorted(edges, risk), return_inverse=True)
+    if len(present) == 1:
+        return codes, pd.Index(["All rows"])
+    middle = map(str, range(2, len(present)))
+    return codes, pd.Index(["1, lowest", *middle, f"{len(present)}, highest"], name="Risk group")
+
+
+def _labelled_groups(X: Any, groups: Any, rows: Ints) -> tuple[Ints, pd.Index]:
+    """Return the group of each of `rows`, and the groups' names."""
+    if isinstance(groups, str):
+        columns = list(getattr(X, "columns", []))
+        if groups not in columns:
+            raise ValueError(
+                f"groups names {groups!r}, which is not a column of X." + suggest(groups, columns)
+            )
+        groups = X[groups]
+    check_consistent_length(X, groups)
+    codes, levels = encode_ids("groups", _safe_indexing(groups, rows), len(rows))
+    if len(levels) > MAX_GROUPS:
+        raise ValueError(
+            f"groups has {len(levels):,} levels; the limit is {MAX_GROUPS}. Bin it with "
+            "pandas.qcut, or pass a number of risk groups."
+        )
+    return codes, pd.Index(levels, name=getattr(groups, "name", None))
+
+
+def _mean_curves(model: Any, design: Design, codes: Ints, times: Floats) -> Floats:
+    """Return each group's mean curve, without ever holding the curves of all rows."""
+    (X,) = indexable(design.X)
+    members = np.eye(codes.max() + 1)
+    sums = np.zeros((len(members), len(times)))
+    for batch in gen_batches(len(codes), 4096):
+        arguments = {name: _safe_indexing(v, batch) for name, v in design.arguments.items()}
+        table = model.predict_survival_function(_safe_indexing(X, batch), times=times, **arguments)
+        sums += members[:, codes[batch]] @ table
+    return sums / np.bincount(codes)[:, None]

@@ -1,0 +1,128 @@
+"""The tuning curve."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from skpenal.plot._canvas import (
+    GUIDE,
+    LITERAL,
+    Display,
+    add_legend,
+    line_style,
+    set_alpha_axis,
+)
+from skpenal.plot._fitted import PENALIZED, Fitted
+
+
+class TuningDisplay(Display):
+    """The tuning criterion against alpha, with a curve for each setting that was tried.
+
+    Parameters
+    ----------
+    results : DataFrame
+        An estimator's ``tuning_results_``.
+    label : str, default="Criterion"
+        The name of the vertical axis.
+
+    Attributes
+    ----------
+    lines_ : list of matplotlib Line2D
+        The curves.
+    band_ : matplotlib PolyCollection or None
+        One standard error either side of the chosen curve, after cross-validation.
+    chosen_ : matplotlib Line2D
+        The chosen point.
+    ax_, figure_ : matplotlib Axes and Figure
+        Where it was drawn.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from skpenal import SPACLassoGLM
+    >>> from skpenal.plot import TuningDisplay
+    >>> model = SPACLassoGLM().fit(*load_diabetes(return_X_y=True))
+    >>> TuningDisplay.from_estimator(model).ax_.get_ylabel()
+    'EBIC'
+    """
+
+    def __init__(self, results: pd.DataFrame, *, label: str = "Criterion") -> None:
+        self.results = results
+        self.label = label
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, ax: Axes | None = None, **style: Any) -> Self:
+        """Draw the criterion by which a model was tuned. Lower is better.
+
+        Parameters
+        ----------
+        estimator : SPACLassoGLM or CoxAdaptiveElasticNet
+            Alone, or in a FormulaModel, a search or the last step of a Pipeline.
+        ax : matplotlib Axes, optional
+            Where to draw; by default a new figure.
+        **style
+            Properties of the curves, such as ``linewidth``.
+
+        Returns
+        -------
+        TuningDisplay
+        """
+        model = Fitted(estimator, cls, *PENALIZED).estimator
+        label = "Cross-validated deviance" if model.criterion == "cv" else model.criterion.upper()
+        return cls(model.tuning_results_, label=label).plot(ax, **style)
+
+    def plot(self, ax: Axes | None = None, **style: Any) -> Self:
+        """Draw the display.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw; by default a new figure.
+        **style
+            Properties of the curves, such as ``linewidth``.
+
+        Returns
+        -------
+        self
+        """
+        results = self.results[np.isfinite(self.results["criterion"])]
+        if not results["chosen"].any():
+            raise ValueError(
+                "Nothing was tuned, so there is no curve to draw. Fit with alpha='auto' and a "
+                "penalised feature."
+            )
+        settings = results.iloc[:, : list(results).index("alpha")]
+        varied = [name for name in settings if settings[name].nunique() > 1]
+        curves = dict(iter(results.groupby(varied, sort=False))) if varied else {(): results}
+        best = results[results["chosen"]].iloc[0]
+
+        ax = self._open(ax)
+        set_alpha_axis(ax, results["alpha"].to_numpy())
+        self.lines_, self.band_ = [], None
+        for curve in curves.values():
+            alphas, values, errors = curve[["alpha", "criterion", "std_err"]].to_numpy().T
+            marker = "o" if len(curve) < 10 else "none"
+            self.lines_ += ax.plot(alphas, values, **line_style(style, marker=marker))
+            if curve["chosen"].any():
+                self.lines_[-1].set_zorder(2.5)
+            if curve["chosen"].any() and np.isfinite(errors).any():
+                shade: Any = {"color": self.lines_[-1].get_color(), "alpha": 0.15, "linewidth": 0}
+                self.band_ = ax.fill_between(alphas, values - errors, values + errors, **shade)
+        ax.axvline(best["alpha"], **GUIDE)
+        (self.chosen_,) = ax.plot(best["alpha"], best["criterion"], "o", color="black", zorder=3)
+        self._zoom(ax, results)
+        ax.set_ylabel(self.label, **LITERAL)
+        names = [", ".join(map("{}={:g}".format, varied, key)) for key in curves if varied]
+        chosen = f"Chosen: {best['n_selected']:,} selected"
+        add_legend(ax, [*self.lines_[: len(names)], self.chosen_], [*names, chosen])
+        return self
+
+    def _zoom(self, ax: Axes, results: pd.DataFrame) -> None:
+        """Cut off overfitted models whose criterion would flatten the rest of the curve."""
+        values = results["criterion"].to_numpy()
+        low, error = values.min(), np.nan_to_num(results["std_err"].to_numpy()[values.argmin()])
+        span = max(values[0] - low, np.quantile(values, 0.25) - low, error)
+        if 0 < 4 * span < values.max() - low:
+            ax.set_ylim(low - error - 0.2 * span, low + 4 * span)
