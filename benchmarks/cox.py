@@ -51,6 +51,7 @@ def held_out(methods):
                     y["event"][test], y["time"][test], X[test] @ coef
                 )
                 records.append((name, method, score[0], np.count_nonzero(coef)))
+        print(name, "done", flush=True)
     table = pd.DataFrame(records, columns=["data", "method", "concordance", "features"])
     table = table.pivot_table(index="data", columns="method", sort=False)
     table.loc["mean"] = table.mean()
@@ -62,7 +63,7 @@ def ours(**options):
 
 
 def accuracy():
-    return held_out({"skpenal": ours(), "cv.glmnet": lambda X, y: cv_glmnet(X, y, 600).coefs[0]})
+    return held_out({"skpenal": ours(), "cv.glmnet": lambda X, y: cv_glmnet(X, y, 3600).coefs[0]})
 
 
 def gamma():

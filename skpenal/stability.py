@@ -96,7 +96,7 @@ class StabilitySelection(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         Replaces `threshold` by the lowest one whose bound on the expected number of false
         selections is at most this.
     assumption : {"none", "unimodal"}, default="none"
-        "unimodal" at least halves the bound, if the frequency with which both halves choose a
+        "unimodal" about halves the bound or better, if the frequency with which both halves choose a
         noise feature has a unimodal distribution.
     n_jobs : int, optional
         The number of half-samples fitted at once, through joblib.

@@ -21,7 +21,10 @@ arguments <- list(
   family = job$model, alpha = job$l1_ratio, lambda = load("alphas"), standardize = job$standardize,
   cox.ties = "efron", control = list(thresh = if (job$tight) 1e-11 else 1e-7, maxit = 1e8)
 )
-if (is.null(arguments$lambda)) glmnet.control(factory = TRUE)
+if (is.null(arguments$lambda)) { # with no grid given, everything is left at glmnet's defaults
+  glmnet.control(factory = TRUE)
+  arguments$control <- NULL
+}
 fit <- if (file.exists("folds.bin")) {
   arguments$foldid <- load("folds") + 1
   function() do.call(function(...) cv.glmnet(X, y, ...), arguments)

@@ -14,6 +14,8 @@ MIN_CORE = 120
 FADING = 0.3
 #: Attempts at finding the coefficients that keep their signs.
 MAX_ELIMINATIONS = 4
+#: Matrix entries that one kernel call may read. Ctrl-C is heard only between calls.
+CALL_BUDGET = 10**9
 
 
 @dataclass
@@ -42,20 +44,12 @@ class Block:
 def _minimize(
     metric: Metric, block: Block, members: Ints, forcing: float, momentum: Floats, coefs: Floats
 ) -> None:
-    affordable = 4 * 10**9 // (metric.matrix.size * len(members) + 1)  # so that Ctrl-C is heard
-    minimize_models(
-        *metric,
-        members,
-        block.centres,
-        block.slopes,
-        block.l1,
-        block.l2,
-        block.tolerances,
-        forcing,
-        max(20, min(50 + 10 * coefs.shape[1], affordable)),
-        momentum,
-        coefs,
-    )
+    max_passes = max(20, min(50 + 10 * coefs.shape[1], CALL_BUDGET // (metric.matrix.size + 1)))
+    step = max(CALL_BUDGET // (metric.matrix.size * max_passes + 1), 1)
+    models = block.centres, block.slopes, block.l1, block.l2, block.tolerances
+    for first in range(0, len(members), step):
+        some = members[first : first + step]
+        minimize_models(*metric, some, *models, forcing, max_passes, momentum, coefs)
 
 
 def _invert_factor(square: Floats, floor: Floats, out: Floats) -> bool:

@@ -66,7 +66,7 @@ class Problem:
                 self._moments is None
                 and isinstance(loss, LeastSquares)
                 and design.favours_gram
-                and design.n_columns <= min(design.n_rows, 100 + 12 * min(n_alphas, 100))
+                and design.n_columns <= min(design.n_rows, 1300 if n_alphas > 4 else 100)
             ):
                 self._moments = GramWorkspace.moments(design, loss)
             if self._moments is None:
