@@ -1,6 +1,8 @@
 """What a formula costs beside the estimator: run ``python benchmarks/formula.py``."""
 
 import time
+import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -62,6 +64,32 @@ def tall():
         )
 
 
+def tall_and_untidy():
+    print("The same, where the matrix must be built; 'by hand' uses pandas, then fits")
+    rng = np.random.default_rng(0)
+    df = list(frames(1_000_000, 20))[1][1]
+    for label, column, prepare in [
+        ("1% gaps", df["x9"].mask(rng.random(len(df)) < 0.01), pd.DataFrame.dropna),
+        ("a category", rng.choice(list("abcd"), len(df)), partial(pd.get_dummies, drop_first=True)),
+    ]:
+        untidy = df.assign(x9=column)
+        design = FormulaModel("y ~ .").fit(untidy).design(untidy, "fit")
+
+        def by_hand(prepare=prepare, untidy=untidy):
+            X = prepare(untidy)
+            y = X.pop("y")
+            SPACLassoGLM().fit(X, y)
+
+        formula, direct, manual = median_times(
+            lambda untidy=untidy: FormulaModel("y ~ .").fit(untidy),
+            lambda design=design: SPACLassoGLM().fit(design.X, design.y),
+            by_hand,
+        )
+        print(
+            f"  {label:12} formula {formula:.3f}  ready matrix {direct:.3f}  by hand {manual:.3f}"
+        )
+
+
 def one_row():
     print("Predicting one row, milliseconds")
     rng = np.random.default_rng(0)
@@ -85,6 +113,8 @@ def one_row():
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "Dropped")
     wide()
     tall()
+    tall_and_untidy()
     one_row()

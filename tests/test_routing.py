@@ -50,7 +50,9 @@ class Case:
 
 
 CASES = {
-    "gaussian": Case(SPACLassoGLM(alpha=0.05), X, SIGNAL + Z[:, 2] / 9, PANEL, [*WEIGHTED]),
+    "gaussian": Case(
+        SPACLassoGLM(alpha=0.05, correlation="ar1"), X, SIGNAL + Z[:, 2] / 9, PANEL, [*WEIGHTED]
+    ),
     "binomial": Case(SPACLassoGLM("binomial", alpha=0.05), X, TIME < 1, PANEL, [*WEIGHTED]),
     "cox": Case(
         CoxAdaptiveElasticNet(alpha=0.1),

@@ -150,11 +150,10 @@ class Layout:
         return products
 
     def _fill(self, table: Table, rows: Ints, values: dict[str, NDArray[Any]]) -> Floats:
-        block, whole = table.block(self._plain), len(rows) == table.n_rows
-        if not self._steps:
-            return (block if whole else block.take(rows, axis=1)).T
+        if not self._steps and len(rows) == table.n_rows:
+            return table.block(self._plain).T
         matrix = np.empty((len(self.names), len(rows)))
-        matrix[self._places] = block if whole else block.take(rows, axis=1)
+        table.copy(self._plain, rows, matrix, self._places)
         for key, part, where in self._steps:
             *first, last = (self._factors[f].encode(values[f], reduced) for f, reduced in part)
             if not first:

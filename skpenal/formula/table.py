@@ -8,10 +8,13 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from skpenal._model.inputs import suggest
-from skpenal._solver.arrays import Bools, Floats
+from skpenal._solver.arrays import Bools, Floats, Ints
 from skpenal.formula.column import Column
+
+_LONG = 20_000  # rows from which copying a column takes longer than asking pandas for it
 
 
 class Table:
@@ -101,16 +104,37 @@ class Table:
         block.flags.writeable = False  # it may be the caller's own memory
         return block
 
+    def _long_columns(self, names: Sequence[str]) -> list[NDArray[Any]] | None:
+        """Return long contiguous columns where they lie, which saves gathering them in a block."""
+        if self.n_rows < _LONG or not all(map(self.is_numeric, names)):
+            return None
+        columns = [self.column(name).values for name in names]
+        usable = all(column.flags.c_contiguous and column.dtype != object for column in columns)
+        return columns if usable else None
+
     def gaps(self, names: Sequence[str]) -> dict[str, Bools]:
         """Return the missing rows of those columns of numbers that have any."""
-        block = self.block(names)
+        columns: Any = self._long_columns(names)
         with np.errstate(all="ignore"):
-            suspects = np.flatnonzero(~np.isfinite(block @ np.ones(self.n_rows)))
+            if columns is None:
+                columns = self.block(names)
+                totals = columns @ np.ones(self.n_rows)
+            else:
+                totals = np.array([c @ c if c.dtype.kind == "f" else 0.0 for c in columns])
         gaps = {}
-        for j in suspects.tolist():
-            refuse_infinite(names[j], block[j])
-            gaps[names[j]] = np.isnan(block[j])
+        for j in np.flatnonzero(~np.isfinite(totals)).tolist():
+            refuse_infinite(names[j], columns[j])
+            gaps[names[j]] = np.isnan(columns[j])
         return gaps
+
+    def copy(self, names: Sequence[str], rows: Ints, out: Floats, places: Ints) -> None:
+        """Write the `rows` of columns of numbers to ``out[places]``."""
+        which = slice(None) if len(rows) == self.n_rows else rows
+        columns = self._long_columns(names)
+        if columns is None:
+            out[places] = self.block(names)[:, which]
+        for place, column in zip(places, columns or (), strict=False):
+            out[place] = column[which]
 
 
 def _is_plain(dtype: Any) -> bool:

@@ -336,6 +336,19 @@ def test_time_is_linear_in_the_columns(record):
     assert seconds(8000, True) < 40 * seconds(800, True) + 0.3
 
 
+@pytest.mark.parametrize("by_rows", [False, True])
+def test_long_frames_in_either_layout(record, by_rows):
+    values = np.random.default_rng(0).normal(size=(25_000, 3))
+    values[7, 1] = np.nan
+    stored = values if by_rows else np.asfortranarray(values)
+    frame = pd.DataFrame(stored, columns=["a", "b", "y"], copy=False)
+    frame["k"] = np.arange(25_000, dtype=np.int16)
+    with pytest.warns(UserWarning, match="Dropped 1 of"):
+        X = record("y ~ a + exp(a) + b + k", frame).X_
+    expected = np.c_[values[:, 0], np.exp(values[:, 0]), values[:, 1], np.arange(25_000)]
+    assert_array_equal(X, np.delete(expected, 7, axis=0))
+
+
 def test_too_large_an_interaction_is_refused_with_its_size(record):
     n = 20_000
     ids = pd.DataFrame({"y": np.ones(n), "a": np.arange(n), "b": np.arange(n)})
