@@ -1,6 +1,6 @@
 """Selection errors and held-out deviance of SPACLassoGLM and its peers, as a reST table.
 
-    python benchmarks/glm_selection.py [--replications 50] [--families gaussian ...] [--cache DIR]
+    python benchmarks/glm_selection.py [--replications 50] [--peer-replications 50] [--cache DIR]
 
 It needs skglm. With --cache, the results of the cross-validated Lasso and of MCP are reused.
 """
@@ -102,26 +102,36 @@ def fit_peers(design, family, clustered, seed):
     return (lasso.coef_, lasso.intercept_), mcp
 
 
-def run_cell(design, family, clustered, replications, peers):
+def run_cell(design, family, clustered, replications, peer_replications, peers):
     """Return the mean errors of the default, the Lasso, LassoCV and MCP, and the deviance ratio."""
     test = simulate(design, family, False, 10**6, n_rows=10_000)
-    errors, deviances = [], []
+    ours, theirs, deviances = [], [], []
     for seed in range(replications):
         data = simulate(design, family, clustered, seed)
-        default = fit_ours(data, family, clustered)
-        lasso = fit_ours(data, family, clustered, spac_power=0)
-        validated, mcp = peers(design, family, clustered, seed)
-        counts = [count_errors(design, coef) for coef, _ in (default, lasso, validated)]
-        errors.append([*counts, np.nan if mcp is None else count_errors(design, mcp)])
-        deviances.append(
-            [deviance(family, test.y, test.X @ b + a) for b, a in (default, validated)]
+        default = SPACLassoGLM(family).fit(
+            data.X, data.y, cluster=data.cluster if clustered else None
         )
-    return np.mean(errors, axis=0), np.divide(*np.mean(deviances, axis=0))
+        # Where the default took the power 0, it is the Lasso under the same criterion.
+        lasso = default.coef_
+        if default.spac_power_:
+            lasso = fit_ours(data, family, clustered, spac_power=0)[0]
+        ours.append([count_errors(design, coef) for coef in (default.coef_, lasso)])
+        if seed < peer_replications:
+            validated, mcp = peers(design, family, clustered, seed)
+            theirs.append(
+                [np.nan if b is None else count_errors(design, b) for b in (validated[0], mcp)]
+            )
+            fits = (default.coef_, default.intercept_), validated
+            deviances.append([deviance(family, test.y, test.X @ b + a) for b, a in fits])
+    return [*np.mean(ours, axis=0), *np.mean(theirs, axis=0)], np.divide(
+        *np.mean(deviances, axis=0)
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replications", type=int, default=50)
+    parser.add_argument("--peer-replications", type=int, default=50)
     parser.add_argument("--families", nargs="+", default=list(FAMILIES), choices=list(FAMILIES))
     parser.add_argument("--cache")
     options = parser.parse_args()
@@ -129,7 +139,9 @@ def main():
     print(".. csv-table::")
     print("   :header: Response, Design, Rows, Default, Lasso, CV Lasso, MCP, Deviance\n")
     for family, clustered, design in product(options.families, (False, True), DESIGNS):
-        errors, ratio = run_cell(design, family, clustered, options.replications, peers)
+        errors, ratio = run_cell(
+            design, family, clustered, options.replications, options.peer_replications, peers
+        )
         rows = DESIGNS[design][0] * FAMILIES[family][0]
         shape = f"{rows // 2} x 4" if clustered else rows
         cells = ", ".join("--" if np.isnan(count) else f"{count:.2f}" for count in errors)

@@ -125,21 +125,19 @@ class Autoregressive(WorkingCorrelation):
         self._steps = np.rint(steps) if self._regular else gaps / self._unit
 
     def _estimate(self, residuals: Floats) -> float:
-        if not len(self._steps):
-            return 0.0
-        observed = residuals[self._earlier] @ residuals[self._later]
+        products = residuals[self._earlier] * residuals[self._later]
+        adjacent = products[self._steps == 1]
+        if self._regular and adjacent.sum() < 0:
+            return max(float(adjacent.mean()), -MAX_CORRELATION)
+        observed = products.sum()
         steps, counts = np.unique(self._steps, return_counts=True)
 
         def excess(rho: float) -> float:
             return float(counts @ rho**steps - observed)
 
-        bound = np.copysign(MAX_CORRELATION, observed)
-        if observed < 0 and not self._regular:
-            return 0.0
-        if excess(bound) * observed > 0:
-            return float(brentq(excess, 0, bound, xtol=1e-14))
-        # No correlation explains the residuals. With many even gaps, none below 0 can.
-        return float(bound) if observed > 0 else max(observed / counts.sum(), bound)
+        if observed <= 0 or excess(MAX_CORRELATION) <= 0:
+            return MAX_CORRELATION * bool(observed > 0)
+        return float(brentq(excess, 0, MAX_CORRELATION, xtol=1e-14))
 
     def inverse(self, rho: float, weights: RowWeights) -> InverseCorrelation:
         # Whitening takes from each row what the one before it predicts.

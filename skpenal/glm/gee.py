@@ -16,7 +16,7 @@ from skpenal.glm.families import FamilyLoss, Gaussian
 from skpenal.glm.sample import GLMSample
 
 #: The most updates of the correlation, and the change at which it has settled.
-MAX_UPDATES, SETTLED = 100, 1e-9
+MAX_UPDATES, SETTLED = 50, 1e-8
 
 
 class GEELoss:
@@ -88,10 +88,15 @@ def estimate_correlation(
     start: Path | None = None,
     *,
     refit: bool,
-) -> tuple[float, Path]:
-    """Fit the chosen model on `problem`; return the correlation of its residuals, and the fit."""
+) -> tuple[float, Path | None]:
+    """Fit the chosen model on `problem`; return the correlation of its residuals, and the fit.
+
+    The fit is None if it diverges, which leaves no residuals to learn from.
+    """
     start = start or choice.best.paths[0][[choice.index]]
-    point, _ = choice.best.recipes[0].final_fit(problem, choice.alpha, start, refit=refit)
+    point, diverging = choice.best.recipes[0].final_fit(problem, choice.alpha, start, refit=refit)
+    if len(diverging):
+        return 0.0, None
     return structure.estimate(sample.pearson_residuals(problem.predict(point)[0])), point
 
 
@@ -105,7 +110,7 @@ def settle_correlation(
             sample, sample.structure, problem, choice, point, refit=refit
         )
         change = rho - sample.rho
-        if abs(change) <= SETTLED:
+        if point is None or abs(change) <= SETTLED:
             return problem
         # Where the updates overshoot in turn, a secant step lands between them.
         if last is not None and change * last[1] < 0:
