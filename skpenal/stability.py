@@ -96,8 +96,8 @@ class StabilitySelection(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         Replaces `threshold` by the lowest one whose bound on the expected number of false
         selections is at most this.
     assumption : {"none", "unimodal"}, default="none"
-        "unimodal" about halves the bound or better, if the frequency with which both halves choose a
-        noise feature has a unimodal distribution.
+        "unimodal" about halves the bound, or better. It assumes that the frequency with which
+        both halves choose a noise feature has a unimodal distribution.
     n_jobs : int, optional
         The number of half-samples fitted at once, through joblib.
     verbose : int, default=0
