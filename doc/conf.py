@@ -1,0 +1,36 @@
+"""Sphinx settings. Build with ``sphinx-build -W doc doc/_build``; it needs no network."""
+
+import skpenal
+
+project = "skpenal"
+author = copyright = "The skpenal developers"
+version = release = skpenal.__version__
+
+extensions = [
+    "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
+    "numpydoc",
+    "sphinx_gallery.gen_gallery",
+]
+templates_path = ["_templates"]
+exclude_patterns = ["_build", "_templates"]
+default_role = "literal"
+
+autodoc_typehints = "none"
+numpydoc_show_class_members = False
+
+sphinx_gallery_conf = {
+    "examples_dirs": "../examples",
+    "gallery_dirs": "auto_examples",
+    "ignore_pattern": r"quickstart\.py",
+    "within_subsection_order": "FileNameSortKey",
+    "download_all_examples": False,
+    "write_computation_times": False,
+    "capture_repr": (),
+}
+
+html_theme = "pydata_sphinx_theme"
+html_title = f"skpenal {release}"
+html_show_sourcelink = False
+html_theme_options = {"navbar_align": "left", "show_toc_level": 2}
+html_sidebars = {"changelog": []}
