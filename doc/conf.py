@@ -1,5 +1,7 @@
 """Sphinx settings. Build with ``sphinx-build -W doc doc/_build``; it needs no network."""
 
+import re
+
 import skpenal
 
 project = "skpenal"
@@ -34,3 +36,18 @@ html_title = f"skpenal {release}"
 html_show_sourcelink = False
 html_theme_options = {"navbar_align": "left", "show_toc_level": 2}
 html_sidebars = {"changelog": []}
+
+
+def skip_routing_methods(app, what, name, obj, skip, options):
+    """Leave out scikit-learn's plumbing, whose docstrings link into its own manual."""
+    return True if re.fullmatch(r"set_\w+_request|get_metadata_routing|set_output", name) else None
+
+
+def escape_shapes(app, what, name, obj, options, lines):
+    """Keep a shape such as ``(n_features_in_,)`` from being read as a link."""
+    lines[:] = [re.sub(r"(?<=shape \()(\w+)_,", r"\1\\_,", line) for line in lines]
+
+
+def setup(app):
+    app.connect("autodoc-skip-member", skip_routing_methods)
+    app.connect("autodoc-process-docstring", escape_shapes)
