@@ -17,6 +17,8 @@ extensions = [
 templates_path = ["_templates"]
 exclude_patterns = ["_build", "_templates"]
 default_role = "literal"
+smartquotes = False  # quoted words in docstrings are Python strings
+toc_object_entries_show_parents = "hide"
 
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
@@ -33,6 +35,8 @@ sphinx_gallery_conf = {
 
 html_theme = "pydata_sphinx_theme"
 html_title = f"skpenal {release}"
+html_static_path = ["_static"]
+html_css_files = ["width.css"]
 html_show_sourcelink = False
 html_theme_options = {"navbar_align": "left", "show_toc_level": 2}
 html_sidebars = {"changelog": []}
