@@ -55,7 +55,8 @@ def refuse_respellings(name: str, levels: Iterable[Any]) -> None:
     for level in levels:
         other = seen.setdefault(fold(level), level)
         if other is not level:
-            show = ascii if unicodedata.normalize("NFC", str(level)) != str(level) else repr
+            # An accent that is a character of its own prints like one that is not.
+            show = repr if unicodedata.is_normalized("NFC", f"{other} {level}") else ascii
             raise ValueError(
                 f"{name} holds both {show(other)} and {show(level)}, which differ only in case, "
                 "spaces, type or the form of a character. Spell them alike if they are one level, "

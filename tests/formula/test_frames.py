@@ -166,6 +166,12 @@ def test_a_word_for_missing_is_not_a_level(df, record, right, word):
     assert len(record(f"y ~ {right}", df.astype({"g": "category"})).X_) == len(df)
 
 
+def test_accents_that_print_alike_are_shown_as_escapes(df, record):
+    df["g"] = np.resize(["cafe\u0301", "caf\xe9"], len(df))
+    with pytest.raises(ValueError, match=r"'cafe\\u0301' and 'caf\\xe9'"):
+        record("y ~ g", df)
+
+
 def test_plus_and_minus_are_levels(df, record):
     df["h"] = df["h"].map({"f": "+", "m": "-"})
     assert_array_equal(record("y ~ h", df).X_["h[T.-]"], df["h"] == "-")
