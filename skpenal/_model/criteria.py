@@ -1,6 +1,6 @@
 """Information criteria, scored on the refit of each support."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import gammaln
@@ -22,6 +22,7 @@ class _Model:
     misfit: float
     price: float
     score: float
+    effects: dict[int, float] = field(default_factory=dict)
 
 
 class InformationCriterion:
@@ -38,7 +39,6 @@ class InformationCriterion:
         self.name, self.sample, self.problem = name, sample, problem
         self._known: dict[bytes, float] = {}
         self._best: _Model | None = None
-        self._effects_at_best = np.full(problem.design.n_columns, np.nan)
 
     def scores(self, recipe: Recipe, path: Path) -> Floats:
         """Return the criterion at each point, or inf where the support is too large to judge."""
@@ -105,29 +105,34 @@ class InformationCriterion:
         shared = self._price(len(common), len(common), n_candidates) * min(
             model.price / (full[0] or 1), best.price / (full[1] or 1)
         )
+        # Models that differ only in their ridge part differ in all their columns.
+        added, dropped = (
+            np.setdiff1d(side.columns, common) if len(side.columns) > len(common) else common
+            for side in (model, best)
+        )
         score = best.score + model.misfit - best.misfit
-        for side, sign in ((model, 1), (best, -1)):
-            if side.price > shared + 1e-9:
-                # Models that differ only in their ridge part differ in all their columns.
-                own = np.setdiff1d(side.columns, common, assume_unique=True)
-                effect = self._mean_effect(own if len(own) else common, model, best)
-                score += sign * effect * (side.price - shared)
+        if best.price > shared + 1e-9:
+            score -= (best.price - shared) * self._mean_effect(dropped, model, best)
+        if (cost := model.price - shared) > 1e-9:
+            # Most models lose even if their own effects are at the floor, which saves finding them.
+            effects = self._effects(added, best)
+            hopeless = score + cost * np.minimum(effects / 2, np.sqrt(effects)).mean() > best.score
+            score += cost * (effects.mean() if hopeless else self._mean_effect(added, model, best))
         if score < best.score:
             self._best = replace(model, score=score)
-            self._effects_at_best[:] = np.nan
         return score
 
     def _mean_effect(self, columns: Ints, model: _Model, best: _Model) -> float:
-        unknown = columns[np.isnan(self._effects_at_best[columns])]
-        self._effects_at_best[unknown] = self._design_effects(unknown, best.predictor)
-        effects = self._design_effects(columns, model.predictor)
-        return float(np.sqrt(effects * self._effects_at_best[columns]).mean())
+        return float(np.sqrt(self._effects(columns, model) * self._effects(columns, best)).mean())
 
-    def _design_effects(self, columns: Ints, predictor: Floats) -> Floats:
-        design, effects = self.problem.design, np.empty(len(columns))
+    def _effects(self, columns: Ints, model: _Model) -> Floats:
+        """Return the design effects of `columns` in the residuals of `model`."""
+        design = self.problem.design
+        unknown = [j for j in columns.tolist() if j not in model.effects]
         step = max(4 * BLOCK_VALUES // design.n_rows, 1)
-        for start in range(0, len(columns), step):
-            block = slice(start, start + step)
-            rows = design.restrict(columns[block]).to_dense()
-            effects[block] = self.sample.design_effects(self.problem.loss, predictor, rows)
-        return effects
+        for start in range(0, len(unknown), step):
+            block = unknown[start : start + step]
+            rows = design.restrict(np.array(block)).to_dense()
+            found = self.sample.design_effects(self.problem.loss, model.predictor, rows)
+            model.effects.update(zip(block, found, strict=True))
+        return np.array([model.effects[j] for j in columns.tolist()])

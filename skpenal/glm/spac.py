@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from skpenal._model.inputs import check_option
 from skpenal._model.recipe import Recipe
@@ -19,6 +20,9 @@ AUTO_INVERSE_COLUMNS, ROWS_PER_COLUMN, CLUSTERS_PER_COLUMN = 2000, 5, 2
 #: With more columns than this the default tries SPAC on a shortlist, which grows in these steps:
 #: first around the plain path, then around SPAC's own for as long as that changes the choice.
 ALL_COLUMNS, SHORTLIST = 500, (128, 64, 64, 64)
+#: In a sparse matrix with more cells, listed columns are regressed on each other only. Nearly empty
+#: columns correlate with hundreds of others by sharing a row, which makes full regressions huge.
+SPARSE_CELLS = 1_000_000
 
 
 def check_precision(precision: Any, n_columns: int) -> str | Floats:
@@ -97,9 +101,12 @@ class SPACWeights:
         self._plain = plain
         self._parallel: dict[str, Any] = {"n_jobs": n_jobs, "verbose": verbose}
         self._columns = np.flatnonzero(~design.constant & np.isfinite(plain.factor))
-        self._design, self._size = design.restrict(self._columns), sample.weights.sample_size
+        self._design, self._size = design, sample.weights.sample_size
         self._unit = np.ones(design.n_columns) if plain.standardize else design.scale**-2
-        self._inverts = self._may_shorten = False
+        self._most_inverted, self._may_shorten, self._shortened = 0.0, False, False
+        self._large_and_sparse = (
+            sparse.issparse(sample.X) and np.prod(sample.X.shape) > SPARSE_CELLS
+        )
         if not isinstance(precision, str):
             self.diagonal = precision
             return
@@ -109,13 +116,13 @@ class SPACWeights:
         self.diagonal[self._columns] = np.nan
         if precision == "auto":
             clusters = np.inf if sample.cluster is None else len(np.unique(sample.cluster[used]))
-            self._inverts = n_columns <= min(
+            self._most_inverted = min(
                 self._size / ROWS_PER_COLUMN, clusters / CLUSTERS_PER_COLUMN, AUTO_INVERSE_COLUMNS
             )
-            self._may_shorten = not self._inverts and n_columns > ALL_COLUMNS
+            self._may_shorten = n_columns > max(self._most_inverted, ALL_COLUMNS)
             return
-        self._inverts = precision == "inverse"
-        if self._inverts and n_columns > min(self._size - 1, MAX_INVERSE_COLUMNS):
+        self._most_inverted = n_columns if precision == "inverse" else 0
+        if self._most_inverted > min(self._size - 1, MAX_INVERSE_COLUMNS):
             raise ValueError(
                 f"precision='inverse' needs more rows than columns, and at most "
                 f"{MAX_INVERSE_COLUMNS} columns; got {self._size:.0f} rows and {n_columns} "
@@ -127,11 +134,14 @@ class SPACWeights:
         missing = columns[np.isnan(self.diagonal[columns])]
         if not len(missing):
             return
-        places = np.searchsorted(self._columns, missing)
-        if self._inverts:
-            entries = inverse_diagonal(self._design)[places]
+        among = self._columns
+        if self._shortened and self._large_and_sparse:
+            among = np.union1d(among[~np.isnan(self.diagonal[among])], missing)
+        design, places = self._design.restrict(among), np.searchsorted(among, missing)
+        if len(among) <= self._most_inverted:
+            entries = inverse_diagonal(design)[places]
         else:
-            entries = nodewise_diagonal(self._design, self._size, places, **self._parallel)
+            entries = nodewise_diagonal(design, self._size, places, **self._parallel)
         self.diagonal[missing] = entries * self._unit[missing]
 
     def _recipe(self, power: float, columns: Ints) -> Recipe:
@@ -150,6 +160,7 @@ class SPACWeights:
         if not self._may_shorten:
             return [[plain], [self._recipe(1.0, self._columns)]]
 
+        self._shortened = True
         tuner.split()  # every fold then draws up its own list
         lists = [np.zeros(0, np.intp)] * len(tuner.problems)
         scouts, found = [plain], None
