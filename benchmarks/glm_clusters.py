@@ -1,6 +1,6 @@
 """False selections and power of the default SPACLassoGLM on dependent or overdispersed data.
 
-python benchmarks/glm_clusters.py [--replications 100]
+python benchmarks/glm_clusters.py [--replications 50]
 """
 
 import argparse
@@ -65,19 +65,18 @@ def tally(family, datasets, use_clusters, **options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replications", type=int, default=100)
+    parser.add_argument("--replications", type=int, default=50)
     seeds = range(parser.parse_args().replications)
-    print(
-        "Response, Subjects, Visits, Subject-level noise, False, Found, False and found unclustered"
-    )
-    cells = [("gaussian", 100, 5, share) for share in (0, 0.25, 0.5, 1)]
-    cells += [("gaussian", 30, 10, 0.5), ("gaussian", 30, 10, 1), ("gaussian", 100, (1, 20), 0.5)]
+    print("Response, subjects, visits, subject-level noise; then false and found by the default,")
+    print("with correlation='exchangeable', and without cluster=")
+    cells = [("gaussian", 100, 5, share) for share in (0, 0.5, 1)]
+    cells += [("gaussian", 100, (1, 20), 0.5), ("gaussian", 30, 10, 0.5), ("gaussian", 10, 30, 0.5)]
     cells += [(family, 100, 5, 0.5) for family in ("binomial", "poisson", "gamma")]
     for cell in cells:
-        datasets = [clustered(*cell, seed) for seed in seeds]
-        print(
-            *cell, *(tally(cell[0], datasets, use) for use in (True, False)), sep=", ", flush=True
-        )
+        family, datasets = cell[0], [clustered(*cell, seed) for seed in seeds]
+        default, row_wise = (tally(family, datasets, use) for use in (True, False))
+        gee = tally(family, datasets, True, correlation="exchangeable")
+        print(*cell, default, gee, row_wise, sep=", ", flush=True)
     print("\nFamily, Noise, False, Found")
     for kind in ("Poisson", "negative binomial, mean 1", "negative binomial, mean 20"):
         print("poisson", kind, tally("poisson", [overdispersed(kind, s) for s in seeds], False))

@@ -31,7 +31,7 @@ class InformationCriterion:
     Where the likelihood understates chance, as with clusters, the price of each column is
     multiplied by its design effect. That is estimated from residuals, so it is too high in a model
     that lacks a signal and too low in one that has fitted noise. Each model is therefore scored
-    against the best one so far: only the columns in which the two differ count, each with the
+    against the best one so far: only the columns in which the two differ count, each with a
     geometric mean of its design effects in both.
     """
 
@@ -39,6 +39,9 @@ class InformationCriterion:
         self.name, self.sample, self.problem = name, sample, problem
         self._known: dict[bytes, float] = {}
         self._best: _Model | None = None
+        self._n_units = sample.weights.sample_size
+        if sample.cluster is not None:
+            self._n_units = np.count_nonzero(np.bincount(sample.cluster, sample.weights.values))
 
     def scores(self, recipe: Recipe, path: Path) -> Floats:
         """Return the criterion at each point, or inf where the support is too large to judge."""
@@ -51,11 +54,11 @@ class InformationCriterion:
             path.columns[used].tobytes() + ridge[used].tobytes()
             for used, ridge in zip(path.coefs != 0, l2, strict=True)
         ]
-        affordable = sizes <= max(self.sample.weights.sample_size / 2, 1)
-        new = {key: k for k, key in enumerate(keys) if key not in self._known and affordable[k]}
+        most = max(self.sample.weights.sample_size / 2, 1)
+        new = {key: k for k, key in enumerate(keys) if key not in self._known and sizes[k] <= most}
         if new:
             rows = sorted(new.values())
-            refits = recipe.refit(self.problem, path[rows])
+            refits = recipe.refit(self.problem, path[rows]) if sizes.any() else path[rows]
             predictors = self.problem.predict(refits)
             if len(lost := np.flatnonzero(~(refits.kkt < 1))):
                 # An estimating equation may have no root. The penalised fit then stands in.
@@ -69,7 +72,9 @@ class InformationCriterion:
                 freedom = self._freedom(columns, l2[k, priced[k]], predictor)
                 price = self._price(freedom, sizes[k], n_candidates)
                 score = misfit + price
-                if not self.sample.follows_likelihood:
+                if freedom > most:  # a ridge fit that nearly interpolates
+                    score = np.inf
+                elif not self.sample.follows_likelihood:
                     model = _Model(columns, predictor, misfit, price, score)
                     score = self._challenge(model, n_candidates)
                 self._known[keys[k]] = score
@@ -116,14 +121,20 @@ class InformationCriterion:
         if (cost := model.price - shared) > 1e-9:
             # Most models lose even if their own effects are at the floor, which saves finding them.
             effects = self._effects(added, best)
-            hopeless = score + cost * np.minimum(effects / 2, np.sqrt(effects)).mean() > best.score
+            lowest = score + cost * np.minimum(effects / 2, np.sqrt(effects)).mean()
+            hopeless = lowest > best.score and len(model.columns) >= len(best.columns)
             score += cost * (effects.mean() if hopeless else self._mean_effect(added, model, best))
         if score < best.score:
             self._best = replace(model, score=score)
         return score
 
     def _mean_effect(self, columns: Ints, model: _Model, best: _Model) -> float:
-        return float(np.sqrt(self._effects(columns, model) * self._effects(columns, best)).mean())
+        """Pool both models' effects by the clusters each has spare. Chosen columns count twice."""
+        own, other = self._effects(columns, model), self._effects(columns, best)
+        spare = np.maximum(self._n_units - 2 * np.array([len(model.columns), len(best.columns)]), 0)
+        if not spare.any():
+            return float(np.maximum(own, other).mean())
+        return float(np.mean(other * (own / other) ** (spare[0] / spare.sum())))
 
     def _effects(self, columns: Ints, model: _Model) -> Floats:
         """Return the design effects of `columns` in the residuals of `model`."""
