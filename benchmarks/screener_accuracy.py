@@ -24,6 +24,9 @@ DESIGNS = {
     "correlated 0.8": ((400, 1000, 100), {"correlation": 0.8}),
     "weak 0.5": ((400, 1000, 100), {"strength": 0.5}),
     "weak 0.25": ((400, 1000, 100), {"strength": 0.25}),
+    "measurement error": ((400, 1000, 100), {"measurement_error": True}),
+    "the same, 200 rows": ((200, 1000, 100), {"measurement_error": True}),
+    "15 instruments": ((400, 1000, 15), {}),
     "no endogeneity": ((400, 1000, 100), {"confounding": 0}),
     "no endogeneity, weak 0.25": ((400, 1000, 100), {"confounding": 0, "strength": 0.25}),
 }

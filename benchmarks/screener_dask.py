@@ -46,9 +46,7 @@ def screen_on_cluster(folder, y, extras):
             time.sleep(0.05)
         client.restart_workers([next(iter(client.nthreads()))])
         print(f"restarted a worker after {done} of {X.npartitions} chunks")
-        screener = fit.result()
-        print(f"chunks scanned in two passes: {client.run_on_scheduler(blocks_scanned)}")
-        return screener
+        return fit.result()
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ def make_endogenous(
     strength: float = 1.0,
     instruments: str = "normal",
     correlation: float = 0.0,
+    measurement_error: bool = False,
     random_state: int | None = 0,
 ) -> Bunch:
     """Simulate ``y = X b + 3 sin(2 pi u) + error``, with decoys that fool a correlation screen.
@@ -47,6 +48,9 @@ def make_endogenous(
         Normal, or standardised counts of an allele with a frequency from 0.05 to 0.5.
     correlation : float, default=0.0
         The correlation of neighbouring instruments, or of the normals behind the alleles.
+    measurement_error : bool, default=False
+        Whether the predictors' own noise is an error of measurement, which does not reach y.
+        The true predictors are then endogenous too.
     random_state : int or None, default=0
         The seed.
 
@@ -92,6 +96,7 @@ def make_endogenous(
         Z = (counts - 2 * frequency) / np.sqrt(2 * frequency * (1 - frequency))
 
     X = rng.standard_normal((n_samples, n_features))
+    noise = X[:, :n_informative].copy()
     n_parents = min(3, n_instruments)
     parents = np.array([rng.choice(n_instruments, n_parents, replace=False) for _ in X.T])
     for parent in parents.T:
@@ -103,4 +108,6 @@ def make_endogenous(
     X[:, kind == 2] += 2 * wave[:, None]
     coef = np.append(effects(n_informative), np.zeros(n_features - n_informative))
     y = X @ coef + 3 * wave + confounding * hidden + rng.standard_normal(n_samples)
+    if measurement_error:
+        y -= noise @ coef[:n_informative]
     return Bunch(X=X, y=y, Z=Z, u=u, coef=coef, smooth=3 * wave, confounded=kind == 1)

@@ -11,13 +11,14 @@ EXPLAINED = 1e-11
 
 def orthonormalize(columns: Floats) -> tuple[Floats, Ints]:
     """Return a basis, and the positions of the columns that earlier ones do not explain."""
-    basis = np.empty(columns.shape, order="F")
+    basis = np.array(columns, order="F")
     kept: list[int] = []
-    for j, column in enumerate(columns.T):
-        known, rest = basis[:, : len(kept)], column
-        for _ in range(2):  # the second sweep removes the rounding error of the first
-            rest = rest - known @ (known.T @ rest)
-        if rest @ rest > EXPLAINED * (column @ column):
+    for j, column in enumerate(basis.T):
+        known, square = basis[:, : len(kept)], column @ column
+        rest = column - known @ (known.T @ column)
+        if rest @ rest < square / 4:  # much has cancelled, so the rounding error needs removing too
+            rest -= known @ (known.T @ rest)
+        if rest @ rest > EXPLAINED * square:
             basis[:, len(kept)] = rest / np.linalg.norm(rest)
             kept.append(j)
     return basis[:, : len(kept)], np.array(kept, dtype=np.intp)

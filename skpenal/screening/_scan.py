@@ -32,9 +32,9 @@ class Plan:
     form: Floats | None
 
 
-def scan_block(block: Matrix, plan: Plan, columns: Ints) -> Floats:
+def scan_block(block: Matrix, plan: Plan, index: Ints | slice) -> Floats:
     """Return rows of profiled sums of squares, largest rival products, and target products."""
-    n_rows = block.shape[0]
+    n_rows, columns = block.shape[0], np.arange(block.shape[1])[index]
     results = np.empty((2 + plan.n_targets, len(columns)))
     places = np.arange(len(columns))
     with np.errstate(invalid="ignore", over="ignore"):
@@ -76,7 +76,7 @@ def _fill(
 
 def _products(block: Matrix, columns: Ints, probes: Floats) -> Sums:
     none = np.zeros(len(columns))
-    return none, none, probes @ block[:, _index(columns)], none
+    return none, none, probes @ block[:, as_index(columns)], none
 
 
 def _sparse_sums(block: Matrix, plan: Plan) -> Sums:
@@ -85,15 +85,15 @@ def _sparse_sums(block: Matrix, plan: Plan) -> Sums:
     return origin, block.power(2).sum(axis=0), (block.T @ plan.probes.T).T, bins
 
 
-def _index(columns: Ints) -> Any:
-    """Return a slice for adjacent columns, since that needs no copy."""
+def as_index(columns: Ints) -> Any:
+    """Return a slice for adjacent columns, since that needs no copy and is small to send."""
     adjacent = columns[-1] - columns[0] == len(columns) - 1
     return slice(columns[0], columns[-1] + 1) if adjacent else columns
 
 
 def _dense_sums(block: Matrix, columns: Ints, plan: Plan) -> Sums:
     """Sum about each column's first value, which the profile ignores, so no digits are lost."""
-    index, width = _index(columns), len(columns)
+    index, width = as_index(columns), len(columns)
     if sparse.issparse(block):
         block, index = block[:, index].toarray(), slice(None)
     origin, height = block[0, index].astype(np.float64), TILE_VALUES // width

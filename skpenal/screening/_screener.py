@@ -399,8 +399,9 @@ class IVPartialLinearScreener(SelectorMixin, BaseEstimator):
         -------
         table : DataFrame indexed by feature
             ``rank``, ``score``, ``role``, ``kept``, ``coef``, and with instruments
-            ``first_stage_f`` and ``conditional_f``. Robust ``std_err`` and ``p_value`` appear
-            only if nothing was screened, since selection invalidates them.
+            ``first_stage_f`` and ``conditional_f``. The robust ``std_err``, the 95% interval
+            from ``lower`` to ``upper``, and ``p_value`` appear only if nothing was screened,
+            since selection invalidates them.
         """
         rows = self.get_support(indices=True)
         rows = rows[np.argsort(self.ranking_[rows])]
@@ -413,6 +414,8 @@ class IVPartialLinearScreener(SelectorMixin, BaseEstimator):
         }
         if self._tested:
             table["std_err"] = self._std_err[rows]
+            margin = special.stdtrit(self._n_units - 1, 0.975) * table["std_err"]
+            table["lower"], table["upper"] = table["coef"] - margin, table["coef"] + margin
             with np.errstate(divide="ignore", invalid="ignore"):
                 statistic = np.abs(table["coef"]) / table["std_err"]
             table["p_value"] = 2 * special.stdtr(self._n_units - 1, -statistic)

@@ -10,7 +10,7 @@ from scipy import sparse
 from skpenal._model.parallel import map_tasks
 from skpenal._solver.arrays import Floats, Ints, Matrix
 from skpenal.screening._profile import Profile
-from skpenal.screening._scan import Plan, scan_block
+from skpenal.screening._scan import Plan, as_index, scan_block
 
 #: Values in a parallel task.
 TASK_VALUES = 2**24
@@ -83,7 +83,7 @@ class Source:
         edges = np.cumsum([0, *matrix.chunks[1]])
         shared = delayed(plan, traverse=False)
         tasks = [
-            delayed(scan_block)(chunk, shared, columns[first:last] - edge)
+            delayed(scan_block)(chunk, shared, as_index(columns[first:last] - edge))
             for chunk, edge, (first, last) in zip(
                 matrix.to_delayed()[0],
                 edges,

@@ -48,6 +48,7 @@ def test_equals_linearmodels_on_real_data(case, by_keeping):
     assert screener.intercept_ == pytest.approx(oracle.params["const"])
     if not cluster:
         np.testing.assert_allclose(table["p_value"], oracle.pvalues[table.index], atol=1e-7)
+        np.testing.assert_allclose(table[["lower", "upper"]], oracle.conf_int().loc[table.index])
     if endogenous:
         # linearmodels reports the robust Wald statistic, which is F times its degrees of freedom.
         wald = oracle.first_stage.diagnostics.loc[endogenous, "f.stat"].astype(float)
@@ -204,3 +205,11 @@ def test_screening_the_controls_of_an_identified_model():
     oracle = IV2SLS(y, df[exogenous].assign(const=1), df["hi_empunion"], df[instruments]).fit()
     assert not screener.chosen_[:10].all()
     assert screener.coef_[0] == pytest.approx(oracle.params["hi_empunion"])
+
+
+def test_measurement_error_does_not_shrink_the_effects():
+    data = make_endogenous(1000, 30, 60, measurement_error=True)
+    ours = Screener().fit(data.X, data.y, Z=data.Z, u=data.u).coef_[:5]
+    plain = Screener().fit(data.X, data.y, u=data.u).coef_[:5]
+    assert np.mean(ours / data.coef[:5]) == pytest.approx(1, abs=0.1)
+    assert np.mean(plain / data.coef[:5]) < 0.85

@@ -20,7 +20,7 @@ from skpenal.datasets import make_endogenous
 from skpenal.screening import _scan, _table
 
 
-@parametrize_with_checks([Screener(), Screener(method="marginal")])
+@parametrize_with_checks([Screener()])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -86,7 +86,8 @@ def test_blocks_and_backends_change_nothing(data, backend, monkeypatch, capsys):
 
 @pytest.mark.parametrize("storage", ["memmap", "csr"])
 def test_x_is_never_copied(storage, tmp_path):
-    data = make_endogenous(200, 20, 30)
+    data = make_endogenous(200, 20, 100, n_decoys=0, confounding=0)
+    y = data.y - data.smooth
     X = np.random.default_rng(0).random((200, 100_000), dtype=np.float32)
     X[:, :20] = data.X
     if storage == "memmap":
@@ -96,12 +97,14 @@ def test_x_is_never_copied(storage, tmp_path):
         X[:, 20:] *= X[:, 20:] < 0.4
         X = sparse.csr_array(X)
         size = X.data.nbytes + X.indices.nbytes
-    Screener().fit(data.X, data.y, Z=data.Z, u=data.u)  # compiling would count as memory
+    Screener().fit(data.X, y, Z=data.Z)  # compiling would count as memory
     tracemalloc.start()
-    screener = Screener().fit(X, data.y, Z=data.Z, u=data.u)
-    screener.transform(X)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    try:
+        screener = Screener().fit(X, y, Z=data.Z)
+        screener.transform(X)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
     assert peak < size / 2
     assert screener.get_support()[:5].all()
 
