@@ -5,9 +5,8 @@ A tour of the displays
 Each display in :mod:`skpenal.plot` draws a fitted model with one call to ``from_estimator``. The
 model may be an estimator, a :class:`~skpenal.FormulaModel` or a Pipeline. See :doc:`/plots`.
 
-The survival data are from the Worcester Heart Attack Study, by Robert J. Goldberg, as published in
-Hosmer, Lemeshow and May, *Applied Survival Analysis*, and shipped with scikit-survival. The other
-data are simulated.
+The survival data are from the Worcester Heart Attack Study, as published in Hosmer, Lemeshow and
+May, *Applied Survival Analysis*, and shipped with scikit-survival. The other data are simulated.
 """
 
 # %%
@@ -44,7 +43,8 @@ plt.show()
 # predictions in each quarter of the patients, by risk score.
 _, (left, right) = plt.subplots(1, 2, figsize=(10, 4.2), layout="constrained")
 plot.CoefficientDisplay.from_estimator(cox, patients, ax=left)
-plot.SurvivalDisplay.from_estimator(cox, patients, ax=right).ax_.set_xlabel("Days")
+plot.SurvivalDisplay.from_estimator(cox, patients, ax=right)
+right.set(xlabel="Days", xlim=(0, 2000))  # few patients were followed for longer
 plt.show()
 
 # %%

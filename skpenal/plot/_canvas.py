@@ -66,7 +66,8 @@ def set_log_axis(ax: Axes, ratio: float) -> None:
     ax.set_xscale("log")
     # The default labels of a short logarithmic axis read like 6 x 10^-1, and run into each other.
     if ratio < 300:
-        ax.xaxis.set_major_locator(MaxNLocator(5) if ratio < 6 else LogLocator(subs=(1, 2, 5)))
+        even = MaxNLocator(6, steps=[1, 2, 2.5, 5, 10])  # steps that put a tick on 1
+        ax.xaxis.set_major_locator(even if ratio < 5 else LogLocator(subs=(1, 2, 5)))
         ax.xaxis.set_major_formatter("{x:.8g}")
         ax.xaxis.set_minor_locator(NullLocator())
 

@@ -36,12 +36,13 @@ def test_a_cox_model_shows_hazard_ratios(cox, rows):
     assert CoefficientDisplay.from_estimator(cox, ratios=False).ax_.get_xscale() == "linear"
 
 
-@pytest.mark.parametrize("value", [1e-4, 0.3, -2, 5, -40])
+@pytest.mark.parametrize("value", [1e-4, 0.3, 0.75, 1.55, -2, 5])
 def test_an_axis_of_ratios_shows_one_and_has_ticks(value):
     ax = CoefficientDisplay(pd.DataFrame({"value": [value]}), ratios=True).plot().ax_
     (low, high), ticks = ax.get_xlim(), ax.get_xticks()
     assert 0 < low < min(1, np.exp(value)) < max(1, np.exp(value)) < high
     assert 2 <= np.sum((ticks >= low) & (ticks <= high)) <= 10
+    assert np.isclose(ticks, 1, rtol=1e-9).any()
 
 
 def test_ratios_out_of_range(frame):
