@@ -41,7 +41,7 @@ class InformationCriterion:
         self._best: _Model | None = None
         self._n_units = sample.weights.sample_size
         if sample.cluster is not None:
-            self._n_units = np.count_nonzero(np.bincount(sample.cluster, sample.weights.values))
+            self._n_units = len(np.unique(sample.cluster[sample.weights.values > 0]))
 
     def scores(self, recipe: Recipe, path: Path) -> Floats:
         """Return the criterion at each point, or inf where the support is too large to judge."""

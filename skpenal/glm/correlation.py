@@ -1,40 +1,76 @@
 """Working correlations within clusters: how each is estimated, and its inverse."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import sparse
 from scipy.optimize import brentq
 
 from skpenal._model.inputs import check_option, row_numbers
 from skpenal._model.weights import RowWeights
-from skpenal._solver.arrays import Floats, Ints, Matrix
+from skpenal._solver.arrays import Floats, Ints
+from skpenal._solver.jit import kernel
 
 #: The largest correlation between two rows, which keeps the matrix well away from singular.
 MAX_CORRELATION = 0.99
 
 
-@dataclass(frozen=True)
-class InverseCorrelation:
-    """The matrix ``direct - left' right``, with at most three entries for each row in each part."""
+@kernel
+def _multiply(
+    direct: Floats,
+    partners: Ints,
+    links: Floats,
+    cluster: Ints,
+    loadings: Floats,
+    shares: Floats,
+    scale: Floats,
+    rows: Floats,
+    out: Floats,
+) -> None:
+    sums = np.empty(len(shares))
+    for k in range(len(rows)):
+        row, product = rows[k], out[k]
+        for c in range(len(sums)):
+            sums[c] = 0
+        for i in range(len(row)):
+            product[i] = direct[i] * scale[i] * scale[i] * row[i]
+        for i in range(len(links)):
+            link = links[i] * scale[i] * scale[partners[i]]
+            product[i] += link * row[partners[i]]
+            product[partners[i]] += link * row[i]
+        for i in range(len(loadings)):
+            sums[cluster[i]] += loadings[i] * scale[i] * row[i]
+        for i in range(len(loadings)):
+            product[i] -= loadings[i] * scale[i] * shares[cluster[i]] * sums[cluster[i]]
 
-    direct: Matrix
-    left: Matrix
-    right: Matrix
 
-    def times(self, rows: Floats) -> Floats:
-        """Multiply each row by the matrix, in the precision of `rows`."""
-        columns = np.ascontiguousarray(rows.T, dtype=np.float64)
-        product = self.direct @ columns
-        if self.left.nnz:
-            product -= self.left.T @ (self.right @ columns)
-        return np.ascontiguousarray(product.T, dtype=rows.dtype)
+class InverseCorrelation(NamedTuple):
+    """A symmetric matrix: the diagonal `direct`, and one of two parts that are otherwise empty.
+
+    Either each row has the entry `links` with its partner, or each cluster loses its share of the
+    outer product of its `loadings`.
+    """
+
+    direct: Floats
+    partners: Ints = np.zeros(0, np.uintp)
+    links: Floats = np.zeros(0)
+    cluster: Ints = np.zeros(0, np.uintp)
+    loadings: Floats = np.zeros(0)
+    shares: Floats = np.zeros(0)
+
+    def times(self, rows: Floats, scale: Floats | None = None) -> Floats:
+        """Multiply each row by the matrix, with `scale` on both its sides."""
+        out = np.empty(rows.shape, rows.dtype)
+        scale = np.ones(len(self.direct)) if scale is None else scale
+        _multiply(*self, scale, np.ascontiguousarray(rows), out)
+        return out
 
     def diagonal(self) -> Floats:
-        return self.direct.diagonal() - self.left.multiply(self.right).sum(axis=0)
+        if not len(self.shares):
+            return self.direct
+        return self.direct - self.shares[self.cluster] * self.loadings**2
 
 
 class WorkingCorrelation(ABC):
@@ -89,9 +125,12 @@ class Exchangeable(WorkingCorrelation):
     def inverse(self, rho: float, weights: RowWeights) -> InverseCorrelation:
         scale = self._row_scale(weights)
         shares = rho / (1 - rho) / (1 + np.maximum(self._sizes - 1, 0) * rho)
-        sums = sparse.csr_array((self.repeats * scale, (self.cluster, np.arange(len(scale)))))
-        direct = sparse.diags_array(weights.normalized / (1 - rho), format="csr")
-        return InverseCorrelation(direct, sums, sparse.diags_array(shares) @ sums)
+        return InverseCorrelation(
+            weights.normalized / (1 - rho),
+            cluster=self.cluster.astype(np.uintp),
+            loadings=self.repeats * scale,
+            shares=shares,
+        )
 
 
 class Autoregressive(WorkingCorrelation):
@@ -140,17 +179,14 @@ class Autoregressive(WorkingCorrelation):
         return float(brentq(excess, 0, MAX_CORRELATION, xtol=1e-14))
 
     def inverse(self, rho: float, weights: RowWeights) -> InverseCorrelation:
-        # Whitening takes from each row what the one before it predicts.
-        links = np.minimum(rho**self._steps, MAX_CORRELATION)
-        scale = self._row_scale(weights)
-        size, surprise = len(scale), np.ones(len(scale))
-        surprise[self._later] = np.sqrt(1 - links**2)
-        forecast = links * scale[self._earlier] / surprise[self._later]
-        whiten = sparse.diags_array(scale / surprise) - sparse.csr_array(
-            (forecast, (self._later, self._earlier)), shape=(size, size)
-        )
-        nothing = sparse.csr_array((0, size))
-        return InverseCorrelation((whiten.T @ whiten).tocsr(), nothing, nothing)
+        # The inverse for a Markov chain is tridiagonal, and each pair of neighbours adds to it.
+        pairs, scale = np.minimum(rho**self._steps, MAX_CORRELATION), self._row_scale(weights)
+        direct, links = np.ones(len(scale)), np.zeros(len(scale))
+        for rows in (self._earlier, self._later):
+            direct[rows] += pairs**2 / (1 - pairs**2)
+        partners = np.arange(len(scale), dtype=np.uintp)
+        partners[self._later], links[self._later] = self._earlier, -pairs / (1 - pairs**2)
+        return InverseCorrelation(direct * scale**2, partners, links * scale * scale[partners])
 
     def per_unit_time(self, rho: float) -> float:
         return float(np.sign(rho) * abs(rho) ** (1 / self._unit))

@@ -1,6 +1,7 @@
 """Generalised estimating equations, in the form of a loss for the shared solver."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -45,15 +46,11 @@ class GEELoss:
 
     def gradient(self, predictors: Floats) -> Floats:
         residuals, roots = self._pearson(predictors)
-        return (-roots * self._inverse.times(residuals)).astype(predictors.dtype, copy=False)
+        return np.multiply(self._inverse.times(residuals), -roots, out=predictors)
 
     def curvature(self, predictor: Floats) -> Curvature:
         roots = self._pearson(predictor)[1]
-
-        def product(rows: Floats) -> Floats:
-            return (roots * self._inverse.times(roots * rows)).astype(rows.dtype, copy=False)
-
-        return Curvature(roots**2 * self._diagonal, product)
+        return Curvature(roots**2 * self._diagonal, partial(self._inverse.times, scale=roots))
 
 
 class GEESample(GLMSample):

@@ -183,3 +183,16 @@ def test_the_unit_of_the_response_does_not_change_the_selection(panel, family, u
     d = panel(family)
     model = SPACLassoGLM(family).fit(d.X, d.y * unit, cluster=d.cluster)
     assert list(model.get_support(indices=True)) == [0, 1, 2]
+
+
+def test_a_large_and_nearly_empty_matrix():
+    rng = np.random.default_rng(0)
+    X = sparse.csc_array(sparse.random(3000, 5000, density=0.005, random_state=rng))
+    model = SPACLassoGLM().fit(X, 6 * X[:, :3].sum(axis=1) + rng.standard_normal(3000))
+    assert list(model.get_support(indices=True)) == [0, 1, 2]
+    assert np.isfinite(model.precision_diagonal_).sum() < 500
+
+
+def test_a_wide_ridge_fit_stops_short_of_interpolating(panel):
+    d = panel(n_subjects=15, n_features=200)
+    assert SPACLassoGLM(l1_ratio=0, alphas=30).fit(d.X, d.y).score(d.X, d.y) < 0.9

@@ -88,3 +88,15 @@ def test_error_falls_and_sign_recovery_rises_with_the_subjects(family, size, lev
     assert distances[2] < distances[0] / 2
     assert recovered[0] < recovered[1] <= recovered[2]
     assert recovered[2] >= 0.9
+
+
+def test_few_large_clusters_are_not_explained_away_by_noise():
+    levels = np.r_[0, 0, np.ones(48)]
+    options = {"n_informative": 2, "correlation": 0.0, "n_visits": 20, "subject_share": levels}
+    false = 0
+    for seed in range(6):
+        d = make_correlated_glm(15, 50, random_state=seed, **options)
+        false += SPACLassoGLM().fit(d.X, d.y, cluster=d.cluster).get_support()[2:].sum()
+        gee = SPACLassoGLM(correlation="exchangeable").fit(d.X, d.y, cluster=d.cluster)
+        assert gee.coef_[:2].all()
+    assert false <= 3
