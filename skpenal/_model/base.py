@@ -123,7 +123,6 @@ class PenalizedModel(BaseEstimator):
         """Return the chosen fit on all rows and on each training fold, as penalties see them."""
         pilots = []
         for k, problem in enumerate(tuner.problems):
-            assert problem is not None
             recipe, point = choice.best.recipes[k], choice.best.paths[k][[choice.index]]
             if k == 0:
                 point, _ = recipe.final_fit(problem, choice.alpha, point, refit=False)

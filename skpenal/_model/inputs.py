@@ -1,5 +1,7 @@
 """Checks on what users pass beside X: options, column names, ids and row-aligned numbers."""
 
+import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -10,6 +12,8 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from skpenal._solver.arrays import Floats, Ints
+
+_SPACING = re.compile(r"[\s\x00\u200b\ufeff]+")
 
 
 def check_option(name: str, value: object, options: Collection[object]) -> None:
@@ -134,15 +138,24 @@ def row_numbers(name: str, values: ArrayLike, n_rows: int) -> Floats:
     return numbers
 
 
-def check_distinct_spelling(name: str, levels: Iterable[object]) -> None:
-    """Raise if two levels differ only in letter case, outer spaces or being text."""
-    seen: dict[str, object] = {}
+def spelling(level: Any) -> str:
+    """Return a level without its case, spacing, Unicode form or a final full stop."""
+    text = unicodedata.normalize("NFKC", str(level)).casefold()
+    return _SPACING.sub(" ", text).strip().removesuffix(".")
+
+
+def check_distinct_spelling(name: str, levels: Iterable[Any]) -> None:
+    """Raise if two levels look like two ways of typing one."""
+    seen: dict[str, Any] = {}
     for level in levels:
-        other = seen.setdefault(str(level).strip().casefold(), level)
+        other = seen.setdefault(spelling(level), level)
         if other is not level:
+            # An accent that is a character of its own prints like one that is not.
+            show = repr if unicodedata.is_normalized("NFC", f"{other} {level}") else ascii
             raise ValueError(
-                f"{name} holds both {other!r} and {level!r}, which differ only in case, outer "
-                "spaces or type. Spell them alike if they are one level, or rename one if not."
+                f"{name} holds both {show(other)} and {show(level)}, which differ only in case, "
+                "spaces, type or the form of a character. Spell them alike if they are one level, "
+                "or rename one if not."
             )
 
 

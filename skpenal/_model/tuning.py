@@ -62,26 +62,35 @@ class Choice:
         return pd.DataFrame({key: np.concatenate([p[key] for p in parts]) for key in parts[0]})
 
 
-def _extend(
-    sample: Sample,
-    problem: Problem | None,
-    fold: tuple[Ints, Ints] | None,
-    legs: list[tuple[Recipe, Floats, Path | None]],
-    refit: bool,
-) -> tuple[Problem, list[tuple[Path, Floats | None]]]:
-    """Continue paths on all rows or on a fold's training rows, and score them on its test rows."""
-    problem = problem or sample.problem(None if fold is None else fold[0])
-    results = []
-    for recipe, alphas, start in legs:
-        path, deviance = Path.join(recipe.trace(problem, alphas, start)), None
-        if fold is not None:
-            fitted = recipe.refit(problem, path) if refit else path
-            deviance = np.nan_to_num(
-                sample.held_out_deviance(problem, fitted, *fold), nan=1e100, posinf=1e100
-            )
-        results.append((path, deviance))
-    problem.release()
-    return problem, results
+class _Part:
+    """All rows, or a fold. Its problem is built on first use and is not sent between processes."""
+
+    def __init__(self, sample: Sample, train: Ints | None = None, test: Ints | None = None) -> None:
+        self.sample, self.train, self.test = sample, train, test
+        self._problem: Problem | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Part, (self.sample, self.train, self.test)
+
+    @property
+    def problem(self) -> Problem:
+        self._problem = self._problem or self.sample.problem(self.train)
+        return self._problem
+
+    def extend(
+        self, legs: list[tuple[Recipe, Floats, Path | None]], refit: bool
+    ) -> list[tuple[Path, Floats | None]]:
+        """Continue paths on the training rows, and score them on the test rows if there are any."""
+        problem, results = self.problem, []
+        for recipe, alphas, start in legs:
+            path, deviance = Path.join(recipe.trace(problem, alphas, start)), None
+            if self.train is not None and self.test is not None:
+                fitted = recipe.refit(problem, path) if refit else path
+                deviance = self.sample.held_out_deviance(problem, fitted, self.train, self.test)
+                deviance = np.nan_to_num(deviance, nan=1e100, posinf=1e100)
+            results.append((path, deviance))
+        problem.release()
+        return results
 
 
 def _lowest(scores: Floats) -> int:
@@ -107,19 +116,21 @@ class Tuner:
         self.sample, self.criterion, self.alphas = sample, criterion, alphas
         self._cv, self._random_state = cv, random_state
         self._parallel: dict[str, Any] = {"n_jobs": n_jobs, "verbose": verbose}
-        self.whole = sample.problem()
+        self._parts = [_Part(sample)]
+        self.whole = self._parts[0].problem
         self._information = InformationCriterion(criterion, sample, self.whole)
-        #: The problem on all rows, then on each training fold once it has been used.
-        self.problems: list[Problem | None] = [self.whole]
-        self._folds: list[tuple[Ints, Ints] | None] = [None]
         self._searched: dict[tuple[object, ...], Candidate] = {}
+
+    @property
+    def problems(self) -> list[Problem]:
+        """The problem on all rows, then on each training fold."""
+        return [part.problem for part in self._parts]
 
     def split(self) -> None:
         """Draw the folds, if the criterion needs them and that is not done yet."""
-        if self.criterion == "cv" and len(self._folds) == 1:
+        if self.criterion == "cv" and len(self._parts) == 1:
             folds = self.sample.folds(self._cv, self.whole.design, self._random_state)
-            self._folds += folds
-            self.problems += [None] * len(folds)
+            self._parts += [_Part(self.sample, *fold) for fold in folds]
 
     def _grid(self, recipe: Recipe, alpha: float | None) -> Floats:
         if alpha is not None:
@@ -149,12 +160,12 @@ class Tuner:
             # A pilot is often a candidate of the second stage too.
             key = id(each[0]), alpha, refit, len(recipes) > 1 and alpha is not None
             if key not in self._searched:
-                copies = len(self.problems) // len(each)
+                copies = len(self._parts) // len(each)
                 self._searched[key] = Candidate(list(each) * copies, self._grid(each[0], alpha))
                 new.append(self._searched[key])
             candidates.append(self._searched[key])
         may_stop = isinstance(self.alphas, int)
-        if len(self._folds) == 1:
+        if len(self._parts) == 1:
             for candidate in new:
                 self._follow(candidate, alpha is None or len(recipes) > 1, may_stop)
         elif new:
@@ -165,7 +176,7 @@ class Tuner:
             return Choice(candidates, candidates[0], 0)
         best = candidates[len(lows) - 1 - _lowest(lows[::-1])]
         index = _lowest(best.scores) if np.isfinite(lows.min()) else 0
-        if rule == "1se" and len(self._folds) > 1:
+        if rule == "1se" and len(self._parts) > 1:
             index = int(np.argmax(best.scores <= best.scores[index] + best.std_errs[index]))
         return Choice(candidates, best, index)
 
@@ -191,7 +202,7 @@ class Tuner:
 
     def _cross_validate(self, candidates: list[Candidate], refit: bool, may_stop: bool) -> None:
         """Trace every fold in legs, and drop a candidate once its mean deviance has turned up."""
-        shares = np.array([self.sample.weights.values[f[1]].sum() for f in self._folds if f])
+        shares = np.array([self.sample.weights.values[part.test].sum() for part in self._parts[1:]])
         shares /= shares.sum()
         length, done = len(candidates[0].grid), 0
         stops = {int(np.ceil(share * length)) for share in CHECKPOINTS}
@@ -199,18 +210,17 @@ class Tuner:
         self.whole.release()
         for stop in sorted(stops) if may_stop and length >= 30 else [length]:
             tasks = []
-            for k, (problem, fold) in enumerate(zip(self.problems, self._folds, strict=True)):
+            for k, part in enumerate(self._parts):
                 legs = [
                     (c.recipes[k], c.grid[done:stop], c.paths[k][-1:] if done else None)
                     for c, _ in running
                 ]
-                tasks.append((self.sample, problem, fold, legs, refit))
-            results = map_tasks(_extend, tasks, description="Folds", **self._parallel)
-            self.problems[1:] = [problem for problem, _ in results[1:]]
+                tasks.append((part, legs, refit))
+            results = map_tasks(_Part.extend, tasks, description="Folds", **self._parallel)
 
             going = []
             for k, (candidate, deviances) in enumerate(running):
-                paths, new = zip(*(legs[k] for _, legs in results), strict=True)
+                paths, new = zip(*(legs[k] for legs in results), strict=True)
                 if done:
                     paths = tuple(map(Path.join, zip(candidate.paths, paths, strict=True)))
                 deviances = np.hstack([deviances, new[1:]])

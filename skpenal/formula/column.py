@@ -1,8 +1,6 @@
 """One column of values: what it holds, where its gaps are, and whether it was misread."""
 
 import re
-import unicodedata
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -11,13 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from skpenal._model.inputs import check_distinct_spelling, spelling
 from skpenal._solver.arrays import Bools, Floats, Ints
 
 Kind = Literal["number", "date", "text", "category"]
 
 _MAX_TEXT_LEVELS = 100
 _NUMBER_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
-_SPACING = re.compile(r"[\s\x00\u200b\ufeff]+")
 _PLACEHOLDER = re.compile(
     r"[-\u2010-\u2015\u2212?.*_/\u2026]+|#?n[./ ]?a\.?|<na>|-?nan|nat|null|\\n|\(?missing\)?"
     r"|\(blank\)|not available|n[./][dv]\.?|k\.\s?a\.?|#(div/0|value|ref|num|null|name)[!?]",
@@ -41,27 +39,6 @@ def tidy(level: Any) -> Any:
     if isinstance(level, str):
         return level.strip()
     return int(level) if isinstance(level, float) and level.is_integer() else level
-
-
-def fold(level: Any) -> str:
-    """Return a level without its case, spacing, Unicode form or a final full stop."""
-    text = unicodedata.normalize("NFKC", str(level)).casefold()
-    return _SPACING.sub(" ", text).strip().removesuffix(".")
-
-
-def refuse_respellings(name: str, levels: Iterable[Any]) -> None:
-    """Raise if two levels look like two ways of typing one."""
-    seen: dict[str, Any] = {}
-    for level in levels:
-        other = seen.setdefault(fold(level), level)
-        if other is not level:
-            # An accent that is a character of its own prints like one that is not.
-            show = repr if unicodedata.is_normalized("NFC", f"{other} {level}") else ascii
-            raise ValueError(
-                f"{name} holds both {show(other)} and {show(level)}, which differ only in case, "
-                "spaces, type or the form of a character. Spell them alike if they are one level, "
-                "or rename one if not."
-            )
 
 
 @dataclass(frozen=True)
@@ -147,11 +124,11 @@ class Column:
             codes, uniques = pd.factorize(self.values, sort=True)
             return codes, list(map(bool if self.boolean else tidy, pd.Index(uniques).tolist()))
         if self.kind == "category":
-            refuse_respellings(repr(self.name), [self.levels[k] for k in self._counts])
+            check_distinct_spelling(repr(self.name), [self.levels[k] for k in self._counts])
             return self.values, [tidy(level) for level in self.levels]
         # Sorting without case or spaces gives every spelling of a table one reference level.
-        order = sorted(self._counts, key=lambda k: fold(self.levels[k]))
-        refuse_respellings(repr(self.name), [self.levels[k] for k in order])
+        order = sorted(self._counts, key=lambda k: spelling(self.levels[k]))
+        check_distinct_spelling(repr(self.name), [self.levels[k] for k in order])
         codes = np.full(len(self.levels) + 1, -1)
         codes[order] = np.arange(len(order))
         return codes[self.values], [tidy(self.levels[k]) for k in order]

@@ -11,9 +11,9 @@ from formulaic.transforms import TRANSFORMS, basis_spline, stateful_transform
 from formulaic.utils.cast import as_columns
 from formulaic.utils.stateful_transforms import stateful_eval
 
-from skpenal._model.inputs import suggest
+from skpenal._model.inputs import check_distinct_spelling, spelling, suggest
 from skpenal._solver.arrays import Bools, Floats, Ints
-from skpenal.formula.column import Column, Kind, fold, refuse_respellings, tidy
+from skpenal.formula.column import Column, Kind, tidy
 from skpenal.formula.table import Table, refuse_infinite
 
 
@@ -146,10 +146,12 @@ class Expression:
             column.refuse_placeholders()
         else:
             column.refuse_written_numbers()
-        words = {fold(word): word for word in self.words}
+        words = {spelling(word): word for word in self.words}
         for level in column.labels()[1] if words and column.levels else ():
-            if fold(level) in words and level not in self.words:
-                refuse_respellings(f"{self.name}, with its column,", [words[fold(level)], level])
+            if spelling(level) in words and level not in self.words:
+                check_distinct_spelling(
+                    f"{self.name}, with its column,", [words[spelling(level)], level]
+                )
         return column.operand()
 
     def _refuse_absent_words(self, column: Column) -> None:
