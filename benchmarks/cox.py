@@ -28,10 +28,10 @@ def balanced_folds(event, n_folds=10):
     return np.argsort(order) % n_folds
 
 
-def cv_glmnet(X, y, cap):
+def cv_glmnet(X, y, cap, **options):
     data = {"X": X, "y": y["event"], "time": y["time"], "folds": balanced_folds(y["event"])}
     with job(data, "cox", 0.5, standardize=True) as run:
-        return run("glmnet", cap=cap, repeats=1)
+        return run("glmnet", cap=cap, repeats=1, **options)
 
 
 def data_sets():
@@ -63,7 +63,11 @@ def ours(**options):
 
 
 def accuracy():
-    return held_out({"skpenal": ours(), "cv.glmnet": lambda X, y: cv_glmnet(X, y, 3600).coefs[0]})
+    def peer(X, y):
+        # The end of its grid is far past the best alpha, and takes minutes on some folds.
+        return cv_glmnet(X, y, 3600, points=60).coefs[0]
+
+    return held_out({"skpenal": ours(), "cv.glmnet": peer})
 
 
 def gamma():

@@ -65,8 +65,8 @@ def job(data, model, l1_ratio, standardize=False):
     if sparse.issparse(X):
         data = data | {"X": X.data, "indices": X.indices, "indptr": X.indptr}
 
-    def run(library, tight=False, cap=90.0, repeats=30):
-        options = {"library": library, "tight": tight, "repeats": repeats}
+    def run(library, tight=False, cap=90.0, repeats=30, **options):
+        options |= {"library": library, "tight": tight, "repeats": repeats}
         (folder / "job.json").write_text(json.dumps(settings | options))
         (folder / "started").unlink(missing_ok=True)
         process = subprocess.Popen(

@@ -12,6 +12,7 @@ from sklearn.model_selection import cross_val_score
 from sksurv.datasets import load_breast_cancer
 
 from skpenal import CoxAdaptiveElasticNet, FormulaModel, StabilitySelection
+from skpenal.plot import SurvivalDisplay
 
 X, y = load_breast_cancer()
 patients = X.assign(years=y["t.tdm"] / 365.25, metastasis=y["e.tdm"])
@@ -35,12 +36,7 @@ stability = FormulaModel(formula, StabilitySelection(lasso)).fit(patients)
 print(stability.summary().query("candidate").head())
 
 # %%
-# Survival curves for the patients of lowest, middle and highest risk:
+# Survival curves, averaged over groups of patients of like risk:
 
-ordered = patients.iloc[model.predict(patients).argsort()[[0, 99, -1]]]
-curves = model.predict_survival_function(ordered)
-for curve, label in zip(curves, ["lowest", "middle", "highest"], strict=True):
-    plt.step(curve.x, curve.y, where="post", label=f"{label} risk")
-plt.gca().set(xlabel="Years", ylabel="Free of metastasis", ylim=(0, 1.02))
-plt.legend()
+SurvivalDisplay.from_estimator(model, patients)
 plt.show()

@@ -1,7 +1,7 @@
 """Variable selection for correlated, clustered, endogenous and censored data."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
@@ -11,12 +11,24 @@ _HOMES = {
     "CoxAdaptiveElasticNet": "survival",
     "FormulaModel": "formula",
     "IVPartialLinearScreener": "screening",
+    "PathResult": "_model.paths",
     "SPACLassoGLM": "glm",
     "StabilitySelection": "stability",
     "cox_path": "survival",
     "glm_path": "glm",
 }
 __all__ = list(_HOMES)
+
+if TYPE_CHECKING:
+    from skpenal._model.paths import PathResult as PathResult
+    from skpenal.evaluation import ConvexEMEvaluator as ConvexEMEvaluator
+    from skpenal.formula import FormulaModel as FormulaModel
+    from skpenal.glm import SPACLassoGLM as SPACLassoGLM
+    from skpenal.glm import glm_path as glm_path
+    from skpenal.screening import IVPartialLinearScreener as IVPartialLinearScreener
+    from skpenal.stability import StabilitySelection as StabilitySelection
+    from skpenal.survival import CoxAdaptiveElasticNet as CoxAdaptiveElasticNet
+    from skpenal.survival import cox_path as cox_path
 
 
 def __getattr__(name: str) -> Any:

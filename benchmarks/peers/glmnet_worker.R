@@ -24,6 +24,10 @@ arguments <- list(
 if (is.null(arguments$lambda)) { # with no grid given, everything is left at glmnet's defaults
   glmnet.control(factory = TRUE)
   arguments$control <- NULL
+  if (!is.null(job$points)) { # but for stopping after so many of its 100 alphas
+    arguments$nlambda <- job$points
+    arguments$lambda.min.ratio <- (if (job$n < job$p) 1e-2 else 1e-4)^((job$points - 1) / 99)
+  }
 }
 fit <- if (file.exists("folds.bin")) {
   arguments$foldid <- load("folds") + 1

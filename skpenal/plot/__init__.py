@@ -1,12 +1,12 @@
 """Displays of fitted models, on matplotlib."""
 
-from skpenal.plot._coefficients import CoefficientDisplay
-from skpenal.plot._evaluation import RankDisplay, WeightDisplay
-from skpenal.plot._path import PathDisplay
-from skpenal.plot._screening import ScreeningDisplay, SmoothDisplay
-from skpenal.plot._stability import FrequencyDisplay
-from skpenal.plot._survival import SurvivalDisplay
-from skpenal.plot._tuning import TuningDisplay
+from skpenal.plot.coefficients import CoefficientDisplay
+from skpenal.plot.evaluation import RankDisplay, WeightDisplay
+from skpenal.plot.path import PathDisplay
+from skpenal.plot.screening import ScreeningDisplay, SmoothDisplay
+from skpenal.plot.stability import FrequencyDisplay
+from skpenal.plot.survival import SurvivalDisplay
+from skpenal.plot.tuning import TuningDisplay
 
 __all__ = [
     "CoefficientDisplay",

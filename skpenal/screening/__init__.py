@@ -1,5 +1,5 @@
 """Feature screening with instruments in a partially linear model."""
 
-from skpenal.screening._screener import IVPartialLinearScreener
+from skpenal.screening.estimator import IVPartialLinearScreener
 
 __all__ = ["IVPartialLinearScreener"]

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skpenal import ConvexEMEvaluator
 from skpenal.datasets import make_review_panel
-from skpenal.evaluation import _missing
+from skpenal.evaluation import missing as missing_module
 
 
 @given(st.integers(0, 10**6), st.integers(1, 4), st.floats(0.05, 0.8))
@@ -17,11 +17,11 @@ def test_the_e_step_is_exact(seed, p, share):
     rng = np.random.default_rng(seed)
     objects = rng.permutation(np.repeat(np.arange(5), rng.integers(1, 5, 5)))
     a, b = rng.standard_normal((p, p + 2)), rng.standard_normal((p, 2))
-    profile = _missing.Profile(rng.standard_normal(p), a @ a.T, b @ b.T)
+    profile = missing_module.Profile(rng.standard_normal(p), a @ a.T, b @ b.T)
     marks = rng.standard_normal((len(objects), p))
     marks[rng.random(marks.shape) < share] = np.nan
     weights, coef = rng.exponential(size=5), rng.standard_normal(p)
-    completion = _missing.Gaps(marks, objects).complete(profile, weights)
+    completion = missing_module.Gaps(marks, objects).complete(profile, weights)
 
     scatter = np.zeros((p, p))
     for k in range(5):
@@ -88,6 +88,6 @@ def test_empty_columns_and_tables_are_errors(panel):
 
 def test_an_unfinished_fit_warns(monkeypatch):
     panel = make_review_panel(missing=0.3)
-    monkeypatch.setattr(_missing, "_MAX_STEPS", 2)
+    monkeypatch.setattr(missing_module, "_MAX_STEPS", 2)
     with pytest.warns(ConvergenceWarning, match="missing marks"):
         ConvexEMEvaluator().fit(panel.X, panel.y)

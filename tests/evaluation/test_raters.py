@@ -9,7 +9,7 @@ from statsmodels.regression.mixed_linear_model import MixedLM
 
 from skpenal import ConvexEMEvaluator
 from skpenal.datasets import make_review_panel
-from skpenal.evaluation import _raters
+from skpenal.evaluation import raters as raters_module
 
 
 def test_one_criterion_agrees_with_reml():
@@ -37,8 +37,8 @@ def test_weights_scores_and_effects_solve_one_penalised_regression(panel):
 
 def test_sparse_algebra_agrees_with_dense(panel, monkeypatch):
     dense = ConvexEMEvaluator().fit(panel.X, panel.y, rater=panel.rater)
-    monkeypatch.setattr(_raters, "_DENSE_SOLVES", 0)
-    monkeypatch.setattr(_raters, "_EXACT_ERRORS", 0)
+    monkeypatch.setattr(raters_module, "_DENSE_SOLVES", 0)
+    monkeypatch.setattr(raters_module, "_EXACT_ERRORS", 0)
     sparse = ConvexEMEvaluator().fit(panel.X, panel.y, rater=panel.rater)
     assert_allclose(sparse.scores_, dense.scores_, atol=1e-5)
     assert_allclose(sparse.std_errors_, dense.std_errors_, rtol=0.04)
@@ -47,7 +47,7 @@ def test_sparse_algebra_agrees_with_dense(panel, monkeypatch):
 @pytest.mark.parametrize("lowest", [0, -1])
 def test_drawn_errors_have_the_exact_variances(lowest):
     rng = np.random.default_rng(0)
-    graph = _raters.RaterGraph(np.repeat(np.arange(8), 3), rng.integers(lowest, 6, 24), 6)
+    graph = raters_module.RaterGraph(np.repeat(np.arange(8), 3), rng.integers(lowest, 6, 24), 6)
     draws = [graph.draw_errors(2.0, rng) for _ in range(2000)]
     assert_allclose(np.var(draws, axis=0), graph.error_variances(2.0), rtol=0.12)
 

@@ -6,7 +6,7 @@ import pytest
 from distributed import get_task_stream
 
 from skpenal import IVPartialLinearScreener as Screener
-from skpenal.screening import _table
+from skpenal.screening import table as table_module
 
 
 def test_workers_score_a_zarr_array_and_send_back_only_candidates(data, dask_client, tmp_path):
@@ -32,7 +32,7 @@ def test_workers_score_a_zarr_array_and_send_back_only_candidates(data, dask_cli
 def test_blocks_of_an_ordinary_array_go_to_the_cluster(data, dask_client, monkeypatch):
     X = np.hstack([data.X, np.random.default_rng(1).standard_normal((300, 2000))])
     expected = Screener().fit(X, data.y, Z=data.Z, u=data.u)
-    monkeypatch.setattr(_table, "TASK_VALUES", 1)
+    monkeypatch.setattr(table_module, "TASK_VALUES", 1)
     with (
         joblib.parallel_config(backend="dask", client=dask_client),
         get_task_stream(dask_client) as stream,

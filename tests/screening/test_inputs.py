@@ -17,7 +17,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skpenal import IVPartialLinearScreener as Screener
 from skpenal.datasets import make_endogenous
-from skpenal.screening import _scan, _table
+from skpenal.screening import scan as scan_module
+from skpenal.screening import table as table_module
 
 
 @parametrize_with_checks([Screener()])
@@ -76,8 +77,8 @@ def test_columns_of_x_serve_as_instruments(data, frame, reference):
 def test_blocks_and_backends_change_nothing(data, backend, monkeypatch, capsys):
     X = np.hstack([data.X, np.random.default_rng(1).random((300, 1200))])
     expected = Screener().fit(X, data.y, Z=data.Z, u=data.u)
-    monkeypatch.setattr(_table, "TASK_VALUES", 1)
-    monkeypatch.setattr(_scan, "TILE_VALUES", 2**15)
+    monkeypatch.setattr(table_module, "TASK_VALUES", 1)
+    monkeypatch.setattr(scan_module, "TILE_VALUES", 2**15)
     with joblib.parallel_config(backend=backend):
         screener = Screener(n_jobs=2, verbose=1).fit(X, data.y, Z=data.Z, u=data.u)
     assert_same(screener, expected)

@@ -7,9 +7,10 @@ from sklearn.linear_model import Lasso
 
 from skpenal import IVPartialLinearScreener as Screener
 from skpenal.datasets import make_endogenous
-from skpenal.screening import _instruments, _reduced_form
-from skpenal.screening._clusters import Clusters
-from skpenal.screening._smoother import Smoother
+from skpenal.screening import instruments as instruments_module
+from skpenal.screening import reduced_form as reduced_form_module
+from skpenal.screening.clusters import Clusters
+from skpenal.screening.smoother import Smoother
 
 quiet = pytest.mark.filterwarnings("ignore:The (instruments|coefficients|part of y)")
 
@@ -84,8 +85,8 @@ def test_ranking_is_consistent(method, sizes):
 def test_ultra_many_instruments_are_screened(monkeypatch):
     data = make_endogenous(300, 40, 1500)
     held = fit(data)
-    monkeypatch.setattr(_instruments, "HELD_VALUES", 0)
-    monkeypatch.setattr(_instruments, "HELD_COLUMNS", 300)
+    monkeypatch.setattr(instruments_module, "HELD_VALUES", 0)
+    monkeypatch.setattr(instruments_module, "HELD_COLUMNS", 300)
     screened = fit(data)
     np.testing.assert_allclose(screened.scores_, held.scores_, atol=1e-4)
     assert held.ranking_[:5].max() == screened.ranking_[:5].max() == 5
@@ -94,7 +95,7 @@ def test_ultra_many_instruments_are_screened(monkeypatch):
 
 @pytest.mark.parametrize("n_instruments", [3, 120, 3000])
 def test_unrelated_instruments_are_reported_and_not_overfitted(n_instruments, monkeypatch):
-    monkeypatch.setattr(_reduced_form, "SCREENED", 100)
+    monkeypatch.setattr(reduced_form_module, "SCREENED", 100)
     data = make_endogenous(120, 40, n_instruments, strength=0)
     with pytest.warns(UserWarning, match="no detectable information about y.*uninformative"):
         screener = fit(data)

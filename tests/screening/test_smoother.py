@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skpenal import IVPartialLinearScreener
-from skpenal.screening._smoother import Smoother
+from skpenal.screening.smoother import Smoother
 
 
 def direct_fit(u, y, bandwidth, points):

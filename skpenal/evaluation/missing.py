@@ -13,7 +13,7 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from skpenal._solver.arrays import Floats, Ints
-from skpenal.evaluation._moments import Moments
+from skpenal.evaluation.moments import Moments
 
 _MAX_STEPS = 1000
 _TOL = 1e-5  # on covariances of standardised marks, far below their sampling error

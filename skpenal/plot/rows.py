@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from skpenal._model.inputs import check_number
-from skpenal.plot._canvas import LITERAL, Display, add_note, line_style, shorten
+from skpenal.plot.canvas import LITERAL, Display, add_note, line_style, shorten
 
 
 def row_table(table: pd.DataFrame, value: str, prefix: str) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from skpenal._solver.arrays import Floats, Ints, Matrix
 from skpenal._solver.jit import kernel
-from skpenal.screening._profile import is_left
+from skpenal.screening.profile import is_left
 
 #: Values that are converted to double precision at a time, and the least columns among them.
 TILE_VALUES, MIN_WIDTH = 2**16, 512

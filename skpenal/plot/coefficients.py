@@ -7,9 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from skpenal._model.inputs import check_option, feature_names
-from skpenal.plot._canvas import GUIDE, set_log_axis
-from skpenal.plot._fitted import PENALIZED, Fitted
-from skpenal.plot._rows import RowDisplay, row_table
+from skpenal.plot.canvas import GUIDE, set_log_axis
+from skpenal.plot.fitted import PENALIZED, Fitted
+from skpenal.plot.rows import RowDisplay, row_table
 
 #: What the exponential of a coefficient is, for each family.
 RATIOS = {

@@ -14,15 +14,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from skpenal._model.inputs import check_number, check_option, encode_ids, feature_names, row_numbers
 from skpenal._solver.arrays import Bools, Floats, Ints
-from skpenal.screening._clusters import Clusters
-from skpenal.screening._effects import Effects
-from skpenal.screening._instruments import Instruments
-from skpenal.screening._profile import Profile
-from skpenal.screening._ranking import Screen, default_size
-from skpenal.screening._roles import Roles, read_matrix
-from skpenal.screening._smoother import Smoother
-from skpenal.screening._table import Source, Table, is_lazy
-from skpenal.screening._two_stage import NotIdentified
+from skpenal.screening.clusters import Clusters
+from skpenal.screening.effects import Effects
+from skpenal.screening.instruments import Instruments
+from skpenal.screening.profile import Profile
+from skpenal.screening.ranking import Screen, default_size
+from skpenal.screening.roles import Roles, read_matrix
+from skpenal.screening.smoother import Smoother
+from skpenal.screening.table import Source, Table, is_lazy
+from skpenal.screening.two_stage import NotIdentified
 
 #: The conditional first-stage F below which instruments count as weak.
 WEAK_F = 10

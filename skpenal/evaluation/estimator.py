@@ -17,10 +17,10 @@ from skpenal._model.inputs import (
     feature_names,
 )
 from skpenal._solver.arrays import Bools, Floats
-from skpenal.evaluation._bootstrap import MAX_RANKS, bootstrap
-from skpenal.evaluation._criteria import analyze
-from skpenal.evaluation._moments import gather
-from skpenal.evaluation._panel import (
+from skpenal.evaluation.bootstrap import MAX_RANKS, bootstrap
+from skpenal.evaluation.criteria import analyze
+from skpenal.evaluation.moments import gather
+from skpenal.evaluation.panel import (
     compose,
     fit_model,
     rank,
@@ -28,8 +28,8 @@ from skpenal.evaluation._panel import (
     score_new,
     score_panel,
 )
-from skpenal.evaluation._ratings import read_marks, read_ratings
-from skpenal.evaluation._region import read_region
+from skpenal.evaluation.ratings import read_marks, read_ratings
+from skpenal.evaluation.region import read_region
 
 _MAX_CRITERIA = 2000
 

@@ -9,9 +9,9 @@ from scipy import special
 from skpenal._solver.arrays import Floats, Ints
 from skpenal._solver.design import make_design
 from skpenal._solver.scaled import ScaledLasso
-from skpenal.screening._clusters import Clusters
-from skpenal.screening._profile import orthonormalize
-from skpenal.screening._table import Table, largest
+from skpenal.screening.clusters import Clusters
+from skpenal.screening.profile import orthonormalize
+from skpenal.screening.table import Table, largest
 
 #: Instruments are held in memory up to this many values or columns, and screened beyond both.
 HELD_VALUES, HELD_COLUMNS = 2**24, 4000

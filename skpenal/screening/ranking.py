@@ -3,11 +3,11 @@
 import numpy as np
 
 from skpenal._solver.arrays import Bools, Floats, Ints
-from skpenal.screening._clusters import Clusters
-from skpenal.screening._forward import ForwardSearch, Selection
-from skpenal.screening._instruments import Instruments, critical_value
-from skpenal.screening._reduced_form import LEVEL, ReducedForm
-from skpenal.screening._table import Table, largest
+from skpenal.screening.clusters import Clusters
+from skpenal.screening.forward import ForwardSearch, Selection
+from skpenal.screening.instruments import Instruments, critical_value
+from skpenal.screening.reduced_form import LEVEL, ReducedForm
+from skpenal.screening.table import Table, largest
 
 #: The most candidates that one score nominates. Without a cap, time grows as rows squared.
 MAX_NOMINEES = 300

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from skpenal._solver.arrays import Floats, Ints
-from skpenal.screening._instruments import critical_value
+from skpenal.screening.instruments import critical_value
 
 #: The share of a sum of squares below which single-precision instruments leave only rounding.
 ROUNDING = 1e-9

@@ -12,8 +12,8 @@ from sklearn.utils import _safe_indexing, check_consistent_length, gen_batches, 
 from skpenal._model.inputs import check_number, encode_ids, suggest
 from skpenal._solver.arrays import Floats, Ints
 from skpenal.formula import Design
-from skpenal.plot._canvas import Display, add_legend, line_style
-from skpenal.plot._fitted import Fitted
+from skpenal.plot.canvas import Display, add_legend, line_style
+from skpenal.plot.fitted import Fitted
 
 #: Up to this many rows each get a curve; there are as many default colours.
 MAX_ROWS = 10

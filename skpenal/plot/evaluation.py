@@ -6,9 +6,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from skpenal.plot._canvas import GUIDE
-from skpenal.plot._fitted import Fitted
-from skpenal.plot._rows import RowDisplay, row_table
+from skpenal.plot.canvas import GUIDE
+from skpenal.plot.fitted import Fitted
+from skpenal.plot.rows import RowDisplay, row_table
 
 
 class WeightDisplay(RowDisplay):

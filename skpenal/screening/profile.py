@@ -3,7 +3,7 @@
 import numpy as np
 
 from skpenal._solver.arrays import Floats, Ints
-from skpenal.screening._smoother import Smoother
+from skpenal.screening.smoother import Smoother
 
 #: A column with less than this share of its sum of squares left is taken to be explained.
 EXPLAINED = 1e-11

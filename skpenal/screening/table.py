@@ -9,8 +9,8 @@ from scipy import sparse
 
 from skpenal._model.parallel import map_tasks
 from skpenal._solver.arrays import Floats, Ints, Matrix
-from skpenal.screening._profile import Profile
-from skpenal.screening._scan import Plan, as_index, scan_block
+from skpenal.screening.profile import Profile
+from skpenal.screening.scan import Plan, as_index, scan_block
 
 #: Values in a parallel task.
 TASK_VALUES = 2**24

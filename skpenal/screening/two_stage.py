@@ -3,8 +3,8 @@
 import numpy as np
 
 from skpenal._solver.arrays import Bools, Floats
-from skpenal.screening._clusters import Clusters
-from skpenal.screening._profile import EXPLAINED, orthonormalize
+from skpenal.screening.clusters import Clusters
+from skpenal.screening.profile import EXPLAINED, orthonormalize
 
 
 class NotIdentified(Exception):

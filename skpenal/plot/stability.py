@@ -6,9 +6,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from skpenal.plot._canvas import GUIDE
-from skpenal.plot._fitted import Fitted
-from skpenal.plot._rows import RowDisplay
+from skpenal.plot.canvas import GUIDE
+from skpenal.plot.fitted import Fitted
+from skpenal.plot.rows import RowDisplay
 
 
 class FrequencyDisplay(RowDisplay):

@@ -12,9 +12,9 @@ from sklearn.utils.validation import validate_data
 
 from skpenal._model.inputs import check_number, column_positions, row_numbers
 from skpenal._solver.arrays import Floats
-from skpenal.plot._canvas import FAINT, GUIDE, LITERAL, Display, add_legend, line_style, shorten
-from skpenal.plot._fitted import Fitted
-from skpenal.plot._rows import figure_height
+from skpenal.plot.canvas import FAINT, GUIDE, LITERAL, Display, add_legend, line_style, shorten
+from skpenal.plot.fitted import Fitted
+from skpenal.plot.rows import figure_height
 
 #: More dots than this are stored as an image, to keep PDF and SVG files small.
 MAX_VECTOR_POINTS = 2000

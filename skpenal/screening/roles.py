@@ -10,7 +10,7 @@ from sklearn.utils.validation import validate_data
 
 from skpenal._model.inputs import column_positions, row_numbers
 from skpenal._solver.arrays import Floats, Ints, Matrix
-from skpenal.screening._table import Source, is_lazy
+from skpenal.screening.table import Source, is_lazy
 
 #: Numbers of any type are read as they are, and NaN is found in the first pass over them.
 AS_GIVEN: dict[str, Any] = {

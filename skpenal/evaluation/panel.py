@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skpenal._solver.arrays import Bools, Floats, Ints
-from skpenal.evaluation._criteria import (
+from skpenal.evaluation.criteria import (
     Criteria,
     analyze,
     analyze_observed,
@@ -22,12 +22,12 @@ from skpenal.evaluation._criteria import (
     pin_agreed,
     warn_if_opposed,
 )
-from skpenal.evaluation._missing import Completion, Gaps, Profile
-from skpenal.evaluation._moments import Moments, gather
-from skpenal.evaluation._raters import RaterGraph
-from skpenal.evaluation._ratings import Ratings
-from skpenal.evaluation._region import Region
-from skpenal.evaluation._simplex import log_likelihood, regularize, solve_direct, solve_em
+from skpenal.evaluation.missing import Completion, Gaps, Profile
+from skpenal.evaluation.moments import Moments, gather
+from skpenal.evaluation.raters import RaterGraph
+from skpenal.evaluation.ratings import Ratings
+from skpenal.evaluation.region import Region
+from skpenal.evaluation.simplex import log_likelihood, regularize, solve_direct, solve_em
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from skpenal._solver.arrays import Floats, Ints
-from skpenal.screening._profile import Profile, orthonormalize
-from skpenal.screening._ranking import Screen
-from skpenal.screening._roles import Roles
-from skpenal.screening._smoother import Curve
-from skpenal.screening._two_stage import NotIdentified, fit_two_stage
+from skpenal.screening.profile import Profile, orthonormalize
+from skpenal.screening.ranking import Screen
+from skpenal.screening.roles import Roles
+from skpenal.screening.smoother import Curve
+from skpenal.screening.two_stage import NotIdentified, fit_two_stage
 
 
 @dataclass(frozen=True)

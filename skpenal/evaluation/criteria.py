@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from scipy.special import fdtrc, fdtri, stdtr
 
 from skpenal._solver.arrays import Bools, Floats, Ints
-from skpenal.evaluation._moments import Moments, gather
-from skpenal.evaluation._raters import RaterGraph
-from skpenal.evaluation._ratings import Ratings
-from skpenal.evaluation._region import Region
+from skpenal.evaluation.moments import Moments, gather
+from skpenal.evaluation.raters import RaterGraph
+from skpenal.evaluation.ratings import Ratings
+from skpenal.evaluation.region import Region
 
 _USEFUL = 0.3  # a criterion whose reliability may be this high is never taken for noise
 _SAME_SHARE = 0.9  # of marks with one value, from which a criterion is nearly constant

@@ -9,8 +9,8 @@ from skpenal._solver.driver import PathSolver
 from skpenal._solver.loss import LeastSquares
 from skpenal._solver.penalty import Penalty
 from skpenal._solver.problem import Problem
-from skpenal.screening._instruments import Instruments, critical_value
-from skpenal.screening._table import largest
+from skpenal.screening.instruments import Instruments, critical_value
+from skpenal.screening.table import largest
 
 #: Instruments that the screen passes on to the Lasso.
 SCREENED = 1000

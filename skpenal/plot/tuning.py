@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from skpenal.plot._canvas import (
+from skpenal.plot.canvas import (
     GUIDE,
     LITERAL,
     Display,
@@ -14,7 +14,7 @@ from skpenal.plot._canvas import (
     line_style,
     set_alpha_axis,
 )
-from skpenal.plot._fitted import PENALIZED, Fitted
+from skpenal.plot.fitted import PENALIZED, Fitted
 
 
 class TuningDisplay(Display):

@@ -11,7 +11,7 @@ from sklearn.isotonic import isotonic_regression
 
 from skpenal._model.inputs import check_number
 from skpenal._solver.arrays import Floats, Ints
-from skpenal.plot._canvas import (
+from skpenal.plot.canvas import (
     FAINT,
     GUIDE,
     LITERAL,
@@ -21,7 +21,7 @@ from skpenal.plot._canvas import (
     set_alpha_axis,
     shorten,
 )
-from skpenal.plot._fitted import PENALIZED, Fitted
+from skpenal.plot.fitted import PENALIZED, Fitted
 
 #: More lines than this only fill in a band that is already solid.
 MAX_LINES = 1000

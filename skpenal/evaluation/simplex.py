@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from skpenal._solver.arrays import Floats
-from skpenal.evaluation._region import Region
+from skpenal.evaluation.region import Region
 
 
 class Programme:
