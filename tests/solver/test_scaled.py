@@ -31,3 +31,10 @@ def test_exact_copies_and_constant_targets():
     coefs, sigmas = ScaledLasso(make_design(X), 0.3).fit(np.array([X[:, 2], np.ones(50)]))
     assert list(coefs.indices) == [2]
     np.testing.assert_allclose(sigmas, [1e-3 * X[:, 2].std(), 0], atol=1e-12)
+
+
+def test_several_columns_can_be_excluded():
+    X = np.random.default_rng(0).standard_normal((200, 8))
+    lasso, target = ScaledLasso(make_design(X), 0.25), X[:, :3].sum(axis=1)
+    coefs, _ = lasso.fit(np.array([target, target]), exclude=np.array([[0, 1], [2, 2]]))
+    assert (coefs.toarray() != 0).nonzero()[1].tolist() == [2, 0, 1]
