@@ -120,15 +120,12 @@ class Recipe:
         problem, path = problem.restrict(columns), path.among(columns)
         free = (path.on(np.arange(len(columns))) != 0) | (penalty.l1[columns] == 0)
         gates = replace(
-            penalty.restrict(columns), l1=np.ones(len(columns)), reweighted=np.arange(len(columns))
+            penalty.restrict(columns),
+            l1=np.ones(len(columns)),
+            reweighted=np.arange(len(columns)),
+            factors=np.where(free, 0.0, np.inf),
         )
-        # Each fit starts from the one before, so it must not exclude a column that that one used.
-        cuts = 1 + np.flatnonzero(np.any(free[:-1] & ~free[1:], axis=1))
-        parts = []
-        for rows in np.split(np.arange(len(path)), [] if problem.loss.quadratic else cuts):
-            run = replace(gates, factors=np.where(free[rows], 0.0, np.inf))
-            parts.append(self._solver(problem, run, start=path[rows[:1]]).solve(path.alphas[rows]))
-        return Path.join(parts).within(columns)
+        return self._solver(problem, gates, start=path[:1]).solve(path.alphas).within(columns)
 
     def final_fit(
         self, problem: Problem, alpha: float, start: Path | None, *, refit: bool
@@ -174,7 +171,8 @@ class Recipe:
     ) -> tuple[Path, Ints]:
         """Solve on all columns, then to full precision on those in or near the support."""
         alphas = np.array([alpha])
-        if start is not None and not problem.loss.quadratic:
+        free = alpha * (penalty.l2 + np.minimum(penalty.l1, 1)) + penalty.ridge == 0
+        if start is not None and free.any() and not problem.loss.quadratic:
             # A start that is already far along a diverging direction would hide the divergence.
             share = min(1, 10 / max(np.ptp(problem.predict(start)), 1))
             start = replace(start, coefs=start.coefs * share, intercepts=start.intercepts * share)
@@ -191,10 +189,7 @@ class Recipe:
         ).solve(alphas)
         fine = replace(fine.within(near), n_iter=rough.n_iter + fine.n_iter)
 
-        free = (alpha * (penalty.l2[near] + np.minimum(penalty.l1[near], 1)) == 0) & (
-            penalty.ridge[near] == 0
-        )
-        drift = np.abs(fine.on(near) - rough.on(near))[0] * free
+        drift = np.abs(fine.on(near) - rough.on(near))[0] * free[near]
         if not problem.loss.quadratic and drift.max(initial=0) > 1e-3:
             before, after = problem.predict(Path.join([rough, fine]))
             if np.ptp((after - before)[problem.design.weights > 0]) > DIVERGENCE:

@@ -12,6 +12,8 @@ from skpenal._solver.scaled import MIN_NOISE, ScaledLasso
 MAX_INVERSE_COLUMNS = 10_000
 #: How often a column that others reproduce exactly is regressed again without them.
 MAX_RETRIES = 4
+#: The largest product of rows, columns and regressions. It stands for several minutes.
+MAX_NODEWISE_WORK = 5e12
 
 
 def inverse_diagonal(design: Design) -> Floats:
@@ -53,6 +55,12 @@ def nodewise_diagonal(
     design: Design, sample_size: float, targets: Ints, *, n_jobs: int | None, verbose: int
 ) -> Floats:
     """Regress each of `targets` on the other columns, and invert its residual variance."""
+    if design.n_rows * design.n_columns * len(targets) > MAX_NODEWISE_WORK:
+        raise ValueError(
+            f"{len(targets):,} nodewise regressions on {design.n_rows:,} rows and "
+            f"{design.n_columns:,} columns exceed the limit of {MAX_NODEWISE_WORK:.0e} for their "
+            "product. Leave spac_power and precision at 'auto', or set spac_power=0."
+        )
     lasso = ScaledLasso(design, np.sqrt(2 * np.log(max(design.n_columns, 2)) / sample_size))
     step = int(np.clip(2 * BLOCK_VALUES // design.n_rows, 1, 512))
     tasks = [(lasso, targets[start : start + step]) for start in range(0, len(targets), step)]

@@ -165,7 +165,8 @@ class SPACWeights:
         lists = [np.zeros(0, np.intp)] * len(tuner.problems)
         scouts, found = [plain], None
         for size in SHORTLIST:
-            convex = [replace(recipe, slope=None) for recipe in scouts]
+            # The tuner remembers a recipe that it has searched, so convex ones stay themselves.
+            convex = [replace(recipe, slope=None) if recipe.slope else recipe for recipe in scouts]
             choice = tuner.search([convex], alpha, rule="min", refit=False)
             support = choice.best.paths[0][[choice.index]].columns
             if found is not None and np.array_equal(support, found):
@@ -173,7 +174,6 @@ class SPACWeights:
             for k, (problem, path) in enumerate(
                 zip(tuner.problems, choice.best.paths, strict=True)
             ):
-                assert problem is not None
                 lists[k] = _extend_list(lists[k], size, problem, plain, path, choice.index)
             self._estimate(np.unique(np.concatenate(lists)))
             scouts, found = [self._recipe(1.0, columns) for columns in lists], support

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn.linear_model import Lasso
 
 from skpenal import SPACLassoGLM
@@ -43,3 +44,9 @@ def test_many_copies_stay_finite():
 def test_blocks_do_not_depend_on_n_jobs():
     X = make_correlated_glm(40, 600, correlation=0.5).X
     assert_allclose(diagonal(X, "nodewise", n_jobs=2), diagonal(X, "nodewise"), rtol=1e-6)
+
+
+def test_regressing_every_column_of_a_huge_matrix_is_refused():
+    X = sparse.eye_array(20_000, 50_000, format="csc")
+    with pytest.raises(ValueError, match="nodewise regressions on 20,000 rows"):
+        SPACLassoGLM(spac_power=1).fit(X, np.arange(20_000.0))
