@@ -41,7 +41,7 @@ def data_sets():
 
 
 def held_out(methods):
-    outer = RepeatedStratifiedKFold(n_splits=5, n_repeats=1, random_state=0)
+    outer = RepeatedStratifiedKFold(n_splits=5, n_repeats=4, random_state=0)
     records = []
     for name, X, y in data_sets():
         for train, test in outer.split(X, y["event"]):

@@ -45,7 +45,7 @@ def test_both_stages_equal_a_convex_solver(simulate, ridge):
         l1 = alpha * 0.6 * (factor * np.where(open_, weights, 0)) @ cp.abs(b)
         l2 = (ridge or alpha * 0.4) / 2 * factor @ cp.square(b)
         problem = cp.Problem(cp.Minimize(loss / 50 + l1 + l2), [cp.multiply(~open_, b) == 0])
-        problem.solve(cp.CLARABEL, tol_gap_abs=1e-10, tol_gap_rel=1e-10)
+        problem.solve(cp.CLARABEL, tol_gap_abs=1e-9, tol_gap_rel=1e-9)
         return b.value
 
     options = {"l1_ratio": 0.6, "ridge": ridge, "penalty_factor": factor, "ties": "breslow"}
