@@ -205,7 +205,7 @@ def interrupt():
 
 
 FIRST_FIT = """
-import time, pandas, sklearn.base, sklearn.metrics, sklearn.model_selection
+import time, pandas, sklearn
 start = time.perf_counter()
 import skpenal, skpenal.datasets
 X, y, _ = skpenal.datasets.make_grouped_survival(150, n_noise=40)

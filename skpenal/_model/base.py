@@ -140,6 +140,7 @@ class PenalizedModel(BaseEstimator):
 
     def _adopt(self, tuner: Tuner, choice: Choice) -> Path:
         """Polish the chosen model, set the shared attributes and return its point."""
+        tuner.release_folds()
         recipe, path, problem = choice.best.recipes[0], choice.best.paths[0], tuner.whole
         start, selects, refit = path[[choice.index]], self._selects(recipe), self._refits(recipe)
         point, diverging = recipe.final_fit(problem, choice.alpha, start, refit=refit)

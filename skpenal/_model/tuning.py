@@ -13,6 +13,7 @@ from skpenal._model.paths import automatic_grid, until_saturated
 from skpenal._model.recipe import Recipe
 from skpenal._model.sample import Sample
 from skpenal._solver.arrays import Floats, Ints
+from skpenal._solver.design import BLOCK_VALUES
 from skpenal._solver.path import Path
 from skpenal._solver.problem import Problem
 
@@ -81,15 +82,20 @@ class _Part:
         self, legs: list[tuple[Recipe, Floats, Path | None]], refit: bool
     ) -> list[tuple[Path, Floats | None]]:
         """Continue paths on the training rows, and score them on the test rows if there are any."""
-        problem, results = self.problem, []
-        for recipe, alphas, start in legs:
-            path, deviance = Path.join(recipe.trace(problem, alphas, start)), None
-            if self.train is not None and self.test is not None:
-                fitted = recipe.refit(problem, path) if refit else path
-                deviance = self.sample.held_out_deviance(problem, fitted, self.train, self.test)
-                deviance = np.nan_to_num(deviance, nan=1e100, posinf=1e100)
-            results.append((path, deviance))
+        problem = self.problem
+        paths = [Path.join(recipe.trace(problem, alphas, start)) for recipe, alphas, start in legs]
         problem.release()
+        if self.train is None or self.test is None:
+            return [(path, None) for path in paths]
+        results: list[tuple[Path, Floats | None]] = []
+        step = max(BLOCK_VALUES // problem.design.n_rows, 4)
+        for (recipe, _, _), path in zip(legs, paths, strict=True):
+            fitted = recipe.refit(problem, path) if refit else path
+            deviances = [
+                self.sample.held_out_deviance(problem, fitted[k : k + step], self.train, self.test)
+                for k in range(0, len(path), step)
+            ]
+            results.append((path, np.nan_to_num(np.hstack(deviances), nan=1e100, posinf=1e100)))
         return results
 
 
@@ -131,6 +137,10 @@ class Tuner:
         if self.criterion == "cv" and len(self._parts) == 1:
             folds = self.sample.folds(self._cv, self.whole.design, self._random_state)
             self._parts += [_Part(self.sample, *fold) for fold in folds]
+
+    def release_folds(self) -> None:
+        """Free the folds' vectors once the last search is over."""
+        del self._parts[1:]
 
     def _grid(self, recipe: Recipe, alpha: float | None) -> Floats:
         if alpha is not None:

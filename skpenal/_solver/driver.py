@@ -144,6 +144,8 @@ class PathSolver:
             return min(reached + (50 if design.n_columns < 250 else size), len(alphas))
         if design.n_rows > 100_000:  # each model's vectors then rival X in size
             size = int(np.clip(design.n_columns // 4, 4, size))
+        if design.n_rows > 20_000 and self._newton.space.dtype != design.fast_dtype:
+            size //= 2  # the copy of X has doubled
         ahead = alphas[reached : min(reached + size, done + size * 3 // 2)]
         return reached + int(np.count_nonzero(ahead >= BLOCK_SPAN * ahead[:1]))
 

@@ -30,7 +30,7 @@ class CoxSample(Sample):
 
         Unlike the test rows' own partial likelihood, it stays informative with few events.
         """
-        both = self.weights.only(np.union1d(train, test))
+        both = self.weights.only(np.flatnonzero(np.bincount(np.append(train, test))))
         total, trained = both.values.sum(), self.weights.values[train].sum()
         predictors = training.predict(path)
         added = total * self.loss(both).value(predictors) - trained * training.loss.value(
