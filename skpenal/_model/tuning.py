@@ -174,12 +174,14 @@ class Tuner:
                 self._searched[key] = Candidate(list(each) * copies, self._grid(each[0], alpha))
                 new.append(self._searched[key])
             candidates.append(self._searched[key])
-        may_stop = isinstance(self.alphas, int)
-        if len(self._parts) == 1:
-            for candidate in new:
-                self._follow(candidate, alpha is None or len(recipes) > 1, may_stop)
-        elif new:
-            self._cross_validate(new, refit, may_stop)
+        scored = alpha is None or len(recipes) > 1
+        self._evaluate(new, scored, refit)
+        if alpha is None and isinstance(self.alphas, int) and self.alphas > 1:
+            # One huge effect sets the top of the grid so high that it ends above all the others.
+            shallow = [candidate for candidate in new if self._ends_too_soon(candidate)]
+            for candidate in shallow:
+                candidate.grid = candidate.grid * (candidate.grid / candidate.grid[0])
+            self._evaluate(shallow, scored, refit)
 
         lows = np.array([candidate.scores.min() for candidate in candidates])
         if np.isnan(lows[0]):
@@ -189,6 +191,23 @@ class Tuner:
         if rule == "1se" and len(self._parts) > 1:
             index = int(np.argmax(best.scores <= best.scores[index] + best.std_errs[index]))
         return Choice(candidates, best, index)
+
+    def _evaluate(self, candidates: list[Candidate], scored: bool, refit: bool) -> None:
+        may_stop = isinstance(self.alphas, int)
+        if len(self._parts) == 1:
+            for candidate in candidates:
+                self._follow(candidate, scored, may_stop)
+        elif candidates:
+            self._cross_validate(candidates, refit, may_stop)
+
+    def _ends_too_soon(self, candidate: Candidate) -> bool:
+        """Say whether the last alpha is the best, although its model has room to grow."""
+        if _lowest(candidate.scores) < len(candidate.grid) - 1:
+            return False
+        l1 = candidate.recipes[0].penalty(self.whole).l1
+        n_open = np.count_nonzero(np.isfinite(l1) & ~self.whole.design.constant)
+        size = np.count_nonzero(candidate.paths[0].coefs[-1])
+        return bool(size < min(n_open, self.sample.weights.sample_size / 4))
 
     def _follow(self, candidate: Candidate, score: bool, may_stop: bool) -> None:
         """Trace one path on all rows, scoring it by the information criterion on request."""

@@ -1,0 +1,45 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import skpenal
+from skpenal._model.inputs import column_positions, encode_ids, row_numbers
+
+NAMED = SimpleNamespace(n_features_in_=3, feature_names_in_=np.array(["a", "b", "c"], object))
+
+
+@pytest.mark.parametrize("columns", [["b", "c"], [1, -1, "b"], slice(1, 3), [False, True, True]])
+def test_ways_to_name_columns(columns):
+    assert column_positions(NAMED, "keep", columns).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("estimator", "columns", "message"),
+    [
+        (NAMED, [True], "mask of 1 values"),
+        (NAMED, [3], "neither a column name nor a position"),
+        (SimpleNamespace(n_features_in_=3), "a", "X has none"),
+    ],
+)
+def test_bad_columns(estimator, columns, message):
+    with pytest.raises(ValueError, match=message):
+        column_positions(estimator, "keep", columns)
+
+
+@pytest.mark.parametrize("ids", [["a", "a "], [1, "1"], ["caf\u00e9", "cafe\u0301"]])
+def test_two_spellings_of_an_id(ids):
+    with pytest.raises(ValueError, match="holds both"):
+        encode_ids("cluster", ids, 2)
+
+
+def test_dates_are_not_numbers():
+    with pytest.raises(ValueError, match="Subtract a starting date"):
+        row_numbers("entry", pd.to_datetime(["2020-01-01"]), 1)
+
+
+def test_the_public_names_are_listed_and_load():
+    assert all(getattr(skpenal, name).__name__ == name for name in skpenal.__all__)
+    assert set(skpenal.__all__) < set(dir(skpenal))
+    assert not hasattr(skpenal, "Lasso")
