@@ -81,7 +81,7 @@ def chart(table):
 def main():
     FIGURES.mkdir(exist_ok=True)
     means = []
-    for suite in ("core", "added", "drawn"):
+    for suite in ("core", "drawn"):
         table = compare(pd.read_csv(RESULTS / f"paths_{suite}.csv"))
         save(f"paths_{suite}", path_table(table))
         row = {"Suite": suite, "Cells": len(table), "Largest KKT": f"{table['kkt'].max():.1e}"}
