@@ -92,7 +92,7 @@ def speed():
     for name, X, y in data_sets():
         row = {"data": name, "n": len(X), "p": X.shape[1]}
         row["skpenal"] = timed(lambda X=X, y=y: ours()(X, y), repeats=3, budget=3)[0]
-        peer = cv_glmnet(X, y, 20)
+        peer = cv_glmnet(X, y, 6)
         row |= {"cv.glmnet": peer.seconds, "status": peer.status}
         if name in ("GSE7390", "AML_Bull"):  # the others take minutes each
             row["grid_search"] = timed(lambda X=X, y=y: grid_search(X, y))[0]

@@ -71,7 +71,7 @@ def cross_validation():
         )
         ours = fit_seconds(model, data["X"], response(cell, data))
         with job(data | {"folds": folds}, cell.model, l1_ratio, standardize=True) as run:
-            peer = run("glmnet", cap=30)
+            peer = run("glmnet", cap=12)
         yield {
             "cell": cell,
             "model": cell.model,

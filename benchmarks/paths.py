@@ -16,6 +16,9 @@ from threadpoolctl import threadpool_limits
 
 RESULTS = Path(__file__).parent / "results"
 
+#: The added cells are compared at equal accuracy only.
+MODES = {"core": ("default", "tight"), "drawn": ("default", "tight"), "added": ("tight",)}
+
 
 def peers(cell, suite):
     """Return the libraries that can solve the cell. The headline compares with fewer."""
@@ -33,7 +36,7 @@ def peers(cell, suite):
     return libraries
 
 
-def measure(cell, suite, cap):
+def measure(cell, suite, cap, without):
     """Yield a record for each library and tolerance."""
     data = make_data(cell)
     X, vector = data["X"], np.ones(cell.n, data["X"].dtype)
@@ -42,11 +45,11 @@ def measure(cell, suite, cap):
     shared = {"cell": str(cell), "model": cell.model, "one_pass": one_pass}
     shared["values"] = X.nnz if sparse.issparse(X) else X.size
     with job(data, cell.model, cell.l1_ratio) as run:
-        run("skpenal", repeats=1)  # fills the compilation cache
         too_slow = {}
-        for mode in ("skpenal", "default", "tight"):
+        libraries = [library for library in peers(cell, suite) if library not in without]
+        for mode in ("skpenal", *MODES[suite]):
             fastest = cap
-            for library in ["skpenal"] if mode == "skpenal" else peers(cell, suite):
+            for library in ["skpenal"] if mode == "skpenal" else libraries:
                 if too_slow.get(library, 0) >= fastest:  # a tighter tolerance is no faster
                     record = {"status": "time-out", "seconds": too_slow[library]}
                     yield shared | record | {"library": library, "mode": mode}
@@ -69,7 +72,7 @@ def compare(runs):
         ours = group[group["mode"] == "skpenal"].iloc[0]
         row = {"cell": cell, "model": model, "seconds": ours["seconds"], "kkt": ours["kkt"]}
         row["passes"] = ours["seconds"] / ours["one_pass"]
-        for mode in ("default", "tight"):
+        for mode in group["mode"].unique()[1:]:
             usable = group[(group["mode"] == mode) & group["status"].isin(["ok", "time-out"])]
             best = usable.sort_values(["seconds", "status"]).iloc[0]
             row |= {
@@ -89,19 +92,20 @@ def main():
     parser.add_argument("--shapes", type=int, default=5, help="how many to draw")
     parser.add_argument("--cap", type=float, default=60, help="seconds for one peer")
     parser.add_argument("--only", type=int, nargs="+", help="positions of cells; saves nothing")
+    parser.add_argument("--without", nargs="+", default=[], help="peers to leave out")
     options = parser.parse_args()
     suite = options.suite
     cells = {"core": CORE, "added": ADDED}.get(suite) or drawn_cells(options.seed, options.shapes)
     records = []
     for cell in [cells[k] for k in options.only] if options.only else cells:
-        records += measure(cell, suite, options.cap)
+        records += measure(cell, suite, options.cap, options.without)
+        runs = pd.DataFrame(records)
+        if not options.only:
+            runs.to_csv(RESULTS / f"paths_{suite}.csv", index=False, float_format="%.4g")
         print(cell, cell.model, flush=True)
-    runs = pd.DataFrame(records)
-    if not options.only:
-        runs.to_csv(RESULTS / f"paths_{suite}.csv", index=False, float_format="%.4g")
     table = compare(runs)
     print(table.to_string(index=False, float_format="%.3g"))
-    for mode in ("tight", "default"):
+    for mode in MODES[suite]:
         gains = table[f"{mode}_gain"]
         print(f"{mode}: geometric mean {np.exp(np.log(gains).mean()):.1f}, least {gains.min():.2f}")
 

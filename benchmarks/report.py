@@ -5,7 +5,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from paths import RESULTS, compare
+from paths import MODES, RESULTS, compare
 
 FIGURES = Path(__file__).parents[1] / "doc" / "figures"
 HEADINGS = {
@@ -48,9 +48,9 @@ def save(name, table):
     table.rename(columns=HEADINGS).to_csv(FIGURES / f"{name}.csv", index=False, float_format=short)
 
 
-def path_table(table):
+def path_table(table, suite):
     shown = table[["cell", "model", "seconds"]].assign(Passes=table["passes"].round().astype(int))
-    for mode in ("tight", "default"):
+    for mode in MODES[suite][::-1]:
         finished = table[f"{mode}_peer"] != "time-out"
         error = table[f"{mode}_kkt"].map(", KKT {:.0e}".format).where(finished, "")
         shown[f"Fastest {mode} peer"] = table[f"{mode}_peer"] + error
@@ -81,11 +81,11 @@ def chart(table):
 def main():
     FIGURES.mkdir(exist_ok=True)
     means = []
-    for suite in ("core", "drawn"):
+    for suite in ("core", "added", "drawn"):
         table = compare(pd.read_csv(RESULTS / f"paths_{suite}.csv"))
-        save(f"paths_{suite}", path_table(table))
+        save(f"paths_{suite}", path_table(table, suite))
         row = {"Suite": suite, "Cells": len(table), "Largest KKT": f"{table['kkt'].max():.1e}"}
-        for mode in ("tight", "default"):
+        for mode in MODES[suite][::-1]:
             gains = table[f"{mode}_gain"]
             row |= {
                 f"Mean gain, {mode}": np.exp(np.log(gains).mean()),

@@ -97,7 +97,7 @@ def fit_glum(job, X, data):
 
     model = GeneralizedLinearRegressor(
         family=job["model"],
-        alphas=data["alphas"],
+        alphas=data["alphas"].astype(X.dtype),
         alpha_search=True,
         l1_ratio=job["l1_ratio"],
         gradient_tol=1e-4 * (data["alphas"][-1] if job["tight"] else 1),

@@ -149,7 +149,7 @@ class Tuner:
             return -np.unique(-self.alphas)
         l1 = recipe.penalty(self.whole).l1
         weights = l1[np.isfinite(l1) & (l1 > 0)]
-        n_open = np.count_nonzero(np.isfinite(l1) & ~self.whole.design.constant)
+        n_open = int(np.sum(np.isfinite(l1) & ~self.whole.design.constant))
         ratio = 1e-2 if n_open > self.sample.weights.sample_size else 1e-4
         # Heavily weighted columns enter late, and pure ridge starts a thousand times too high.
         ratio *= max(weights.min() / np.median(weights), 1e-4) if len(weights) else 1e-2
@@ -205,7 +205,7 @@ class Tuner:
         if _lowest(candidate.scores) < len(candidate.grid) - 1:
             return False
         l1 = candidate.recipes[0].penalty(self.whole).l1
-        n_open = np.count_nonzero(np.isfinite(l1) & ~self.whole.design.constant)
+        n_open = int(np.sum(np.isfinite(l1) & ~self.whole.design.constant))
         size = np.count_nonzero(candidate.paths[0].coefs[-1])
         return bool(size < min(n_open, self.sample.weights.sample_size / 4))
 
