@@ -94,7 +94,7 @@ def speed():
         row["skpenal"] = timed(lambda X=X, y=y: ours()(X, y), repeats=3, budget=3)[0]
         peer = cv_glmnet(X, y, 6)
         row |= {"cv.glmnet": peer.seconds, "status": peer.status}
-        if name in ("GSE7390", "AML_Bull"):  # the others take minutes each
+        if name == "GSE7390":  # 500 fits on thousands of columns take too long
             row["grid_search"] = timed(lambda X=X, y=y: grid_search(X, y))[0]
         records.append(row)
     return pd.DataFrame(records)

@@ -57,6 +57,9 @@ def path_table(table, suite):
         shown[f"Gain, {mode}"] = np.where(finished, "", "> ") + table[f"{mode}_gain"].map(
             "{:.1f}".format
         )
+    stopped = table["kkt"].isna()  # skpenal itself reached the cap
+    shown["seconds"] = np.where(stopped, "> ", "") + table["seconds"].map(short)
+    shown.loc[stopped, shown.columns.str.startswith("Gain")] = "unknown"
     return shown
 
 
