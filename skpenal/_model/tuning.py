@@ -142,6 +142,10 @@ class Tuner:
         """Free the folds' vectors once the last search is over."""
         del self._parts[1:]
 
+    def _n_open(self, l1: Floats) -> int:
+        """Count the columns that can enter a model under these L1 weights."""
+        return int(np.sum(np.isfinite(l1) & ~self.whole.design.constant))
+
     def _grid(self, recipe: Recipe, alpha: float | None) -> Floats:
         if alpha is not None:
             return np.array([float(alpha)])
@@ -149,8 +153,7 @@ class Tuner:
             return -np.unique(-self.alphas)
         l1 = recipe.penalty(self.whole).l1
         weights = l1[np.isfinite(l1) & (l1 > 0)]
-        n_open = int(np.sum(np.isfinite(l1) & ~self.whole.design.constant))
-        ratio = 1e-2 if n_open > self.sample.weights.sample_size else 1e-4
+        ratio = 1e-2 if self._n_open(l1) > self.sample.weights.sample_size else 1e-4
         # Heavily weighted columns enter late, and pure ridge starts a thousand times too high.
         ratio *= max(weights.min() / np.median(weights), 1e-4) if len(weights) else 1e-2
         return automatic_grid(recipe.grid_solver(self.whole), self.alphas, ratio)
@@ -204,8 +207,7 @@ class Tuner:
         """Say whether the last alpha is the best, although its model has room to grow."""
         if _lowest(candidate.scores) < len(candidate.grid) - 1:
             return False
-        l1 = candidate.recipes[0].penalty(self.whole).l1
-        n_open = int(np.sum(np.isfinite(l1) & ~self.whole.design.constant))
+        n_open = self._n_open(candidate.recipes[0].penalty(self.whole).l1)
         size = np.count_nonzero(candidate.paths[0].coefs[-1])
         return bool(size < min(n_open, self.sample.weights.sample_size / 4))
 
