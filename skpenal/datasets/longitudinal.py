@@ -8,6 +8,7 @@ from sklearn.utils import Bunch
 
 from skpenal._model.inputs import check_number, check_option
 from skpenal._solver.arrays import Floats
+from skpenal.datasets.counts import read_count_range
 
 
 def _chain(draws: Floats, links: Floats) -> Floats:
@@ -107,9 +108,9 @@ def make_correlated_glm(
     check_option("family", family, ("gaussian", "binomial", "poisson", "gamma"))
     check_option("structure", structure, ("exchangeable", "ar1"))
     check_number("within", within, 0, 1)
-    least, most = np.broadcast_to(n_visits, 2).tolist()
-    check_number("n_visits", least, 1, integer=True)
-    check_number("n_visits", most, least, integer=True)
+    least, most = read_count_range("n_visits", n_visits)
+    if np.size(coef) not in (1, n_informative):
+        raise ValueError(f"coef must be 1 or {n_informative} numbers; got {np.size(coef)}.")
     rhos, shares = np.asarray(correlation, float), np.asarray(subject_share, float)
     if rhos.shape not in ((), (3,)) or not np.all(np.abs(rhos) < 1):
         raise ValueError(f"correlation must be 1 or 3 numbers between -1 and 1; got {correlation}.")

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
 
 from skpenal._model.inputs import check_number
+from skpenal.datasets.counts import read_count_range
 
 
 def make_review_panel(
@@ -55,13 +56,11 @@ def make_review_panel(
     """
     check_number("n_objects", n_objects, low=1, integer=True)
     check_number("n_raters", n_raters, low=1, integer=True)
-    least, most = np.broadcast_to(ratings_per_object, 2).tolist()
-    check_number("ratings_per_object", least, low=1, high=n_raters, integer=True)
-    check_number("ratings_per_object", most, low=least, high=n_raters, integer=True)
+    least, most = read_count_range("ratings_per_object", ratings_per_object, n_raters)
     check_number("leniency", leniency)
     check_number("missing", missing, high=1)
     sd = np.atleast_1d(np.asarray(noise, dtype=float))
-    if sd.ndim != 1 or not np.all(sd >= 0):
+    if sd.ndim != 1 or not sd.size or not np.all(sd >= 0):
         raise ValueError(f"noise must hold one standard deviation for each criterion; got {sd}.")
 
     rng = np.random.default_rng(random_state)

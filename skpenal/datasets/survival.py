@@ -26,7 +26,7 @@ def make_grouped_survival(
     n_noise : int, default=0
         Further independent predictors with no effect.
     censoring : float, default=0.3
-        The share of rows that independent exponential times censor, below 1.
+        The share of rows that independent exponential times censor, at most 0.99.
     random_state : int, RandomState or None, default=0
         The seed.
 
