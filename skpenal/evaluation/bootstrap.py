@@ -6,7 +6,9 @@ import numpy as np
 
 from skpenal._model.parallel import map_tasks
 from skpenal._solver.arrays import Floats, Ints
-from skpenal.evaluation.panel import Model, Panel, Scores, rank
+from skpenal.evaluation.model import Model
+from skpenal.evaluation.panel import Panel
+from skpenal.evaluation.scores import Scores, rank
 from skpenal.evaluation.simplex import regularize, solve_direct
 
 MAX_RANKS = 10**8  # replicates times objects; all are held at once, in 4 bytes each

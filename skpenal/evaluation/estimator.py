@@ -1,4 +1,4 @@
-"""ConvexEMEvaluator."""
+"""The evaluating estimator."""
 
 from typing import Any, Self
 
@@ -9,27 +9,17 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from skpenal._model.inputs import (
-    check_distinct_spelling,
-    check_number,
-    check_option,
-    column_positions,
-    feature_names,
-)
+from skpenal._model.inputs import check_number, check_option, column_positions, feature_names
 from skpenal._solver.arrays import Bools, Floats
 from skpenal.evaluation.bootstrap import MAX_RANKS, bootstrap
 from skpenal.evaluation.criteria import analyze
+from skpenal.evaluation.model import fit_model
 from skpenal.evaluation.moments import gather
-from skpenal.evaluation.panel import (
-    compose,
-    fit_model,
-    rank,
-    reduce_panel,
-    score_new,
-    score_panel,
-)
-from skpenal.evaluation.ratings import read_marks, read_ratings
+from skpenal.evaluation.panel import reduce_panel
+from skpenal.evaluation.ratings import match_raters, read_marks, read_ratings
 from skpenal.evaluation.region import read_region
+from skpenal.evaluation.scale import MarkScale
+from skpenal.evaluation.scores import compose, score_new, score_panel
 
 _MAX_CRITERIA = 2000
 
@@ -201,23 +191,14 @@ class ConvexEMEvaluator(TransformerMixin, BaseEstimator):
         self._model = model = fit_model(panel, names, spread, region, em=em)
         scores = score_panel(model, panel)
 
-        # The model's composite is centred and larger when better. These put it back in marks.
         self.greater_is_better_ = not lower.all()
-        coef = model.coef * criteria.inverse_sd
-        self._unit = (1 if self.greater_is_better_ else -1) / np.abs(coef).sum()
-        self.coef_ = coef * self._unit + 0.0  # the sum turns -0.0 into 0.0
-        reflected = ratings.marks[:, self.coef_ < 0]
-        ends = np.nanmin(reflected, axis=0) + np.nanmax(reflected, axis=0)
-        self.intercept_ = float(ends @ -self.coef_[self.coef_ < 0])
-        self._level = criteria.center @ self.coef_ + self.intercept_
-
+        scale = MarkScale(model, ratings.marks, greater_is_better=self.greater_is_better_)
+        self._scale, self.coef_, self.intercept_ = scale, scale.coef, scale.intercept
         self.weights_ = model.weights
         self.log_likelihood_, self.n_iter_ = model.trace, len(model.trace)
         self.objects_, self.n_ratings_ = ratings.object_labels, scores.counts
-        self.scores_ = self._level + self._unit * scores.values
-        self.std_errors_ = abs(self._unit) * np.sqrt(scores.variances)
-        self.ranks_ = rank(scores.values)
-        self.raters_, self.rater_effects_ = ratings.rater_labels, self._unit * model.effects
+        self.scores_, self.std_errors_, self.ranks_ = scale.report(scores).values()
+        self.raters_, self.rater_effects_ = ratings.rater_labels, scale.unit * model.effects
         self.weight_intervals_: Floats | None = None
         self.rank_intervals_: Floats | None = None
         if self.n_bootstrap:
@@ -275,7 +256,7 @@ class ConvexEMEvaluator(TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self, "weights_")
         composite = compose(self._model, *read_marks(self, X, reset=False))
-        return (self._level + self._unit * composite)[:, None]
+        return self._scale.to_marks(composite)[:, None]
 
     def score(self, X: ArrayLike, y: ArrayLike) -> float:
         """Return the reliability of one rating's composite: its one-way intraclass correlation.
@@ -343,18 +324,8 @@ class ConvexEMEvaluator(TransformerMixin, BaseEstimator):
                     "must be corrected for leniency in the same way."
                 )
             ratings = read_ratings(self, X, y, rater, reset=False)
-            known = pd.Index(self.raters_).get_indexer(pd.Index(ratings.rater_labels))
-            check_distinct_spelling(
-                "rater, in fit and now,",
-                [*self.raters_.tolist(), *ratings.rater_labels[known < 0].tolist()],
-            )
-            scores = score_new(self._model, ratings, known)
-            labels, counts = ratings.object_labels, scores.counts
-            table = {
-                "score": self._level + self._unit * scores.values,
-                "std_err": abs(self._unit) * np.sqrt(scores.variances),
-                "rank": rank(scores.values),
-            }
+            scores = score_new(self._model, ratings, match_raters(self.raters_, ratings))
+            labels, counts, table = ratings.object_labels, scores.counts, self._scale.report(scores)
         frame = pd.DataFrame({**table, "n_ratings": counts}, index=pd.Index(labels, name="object"))
         return frame.sort_values("rank", kind="stable")
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from skpenal._solver.arrays import Floats, Ints
+from skpenal._solver.jit import kernel
 
 # A block of this many cells stays in cache between the kernel and the matrix product.
 _BLOCK_CELLS = 2**16
@@ -42,7 +42,7 @@ class Moments:
         )
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _add_rows(block: Floats, objects: Ints, sums: Floats) -> None:
     for i in range(block.shape[0]):
         k = objects[i]

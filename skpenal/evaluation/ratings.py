@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_consistent_length, validate_data
 
-from skpenal._model.inputs import encode_ids, feature_names
+from skpenal._model.inputs import check_distinct_spelling, encode_ids, feature_names
 from skpenal._solver.arrays import Floats, Ints
 
 
@@ -99,6 +99,14 @@ def _encode(name: str, ids: Any, marks: Floats, blank: Ints) -> tuple[Ints, NDAr
     values = pd.Series(ids) if isinstance(ids, list | tuple) else ids
     codes, labels = encode_ids(name, np.asarray(values)[rows], len(marks))
     return np.delete(codes, blank), labels
+
+
+def match_raters(fitted: NDArray[Any], ratings: Ratings) -> Ints:
+    """Return each rater's position among the `fitted` labels, or -1 for a new rater."""
+    known = pd.Index(fitted).get_indexer(pd.Index(ratings.rater_labels))
+    new = ratings.rater_labels[known < 0]
+    check_distinct_spelling("rater, in fit and now,", [*fitted.tolist(), *new.tolist()])
+    return known
 
 
 def stack_ratings(marks: ArrayLike, *, return_rater: bool = False) -> tuple[NDArray[Any], ...]:

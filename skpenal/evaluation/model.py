@@ -1,0 +1,141 @@
+"""The fit: from a panel to weights and rater effects.
+
+Everything here is in standardised marks z. The weights b apply to ``z * spread``, where `spread`
+holds each criterion's direction, times its standard deviation if raw marks are weighted.
+"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skpenal._solver.arrays import Bools, Floats
+from skpenal.evaluation.criteria import Criteria
+from skpenal.evaluation.missing import Profile
+from skpenal.evaluation.panel import Panel
+from skpenal.evaluation.raters import RaterGraph
+from skpenal.evaluation.region import Region
+from skpenal.evaluation.safeguards import (
+    check_takeover,
+    correlate,
+    find_uninformative,
+    pin_agreed,
+    warn_if_opposed,
+)
+from skpenal.evaluation.simplex import log_likelihood, regularize, solve_direct, solve_em
+
+
+@dataclass(frozen=True)
+class Model:
+    """What a fit keeps to score objects. Its size does not grow with the number of rows."""
+
+    criteria: Criteria
+    profile: Profile
+    covariance: Floats  #: of the standardised marks
+    spread: Floats
+    region: Region  #: before the uninformative criteria are starved
+    uninformative: Bools
+    doubt: Floats  #: the chance that another sample would keep each of them
+    weights: Floats
+    trace: Floats
+    noise: float  #: variance of one rating's composite, less leniency
+    ratio: float  #: leniency variance over `noise`
+    effects: Floats  #: each rater's leniency in the composite
+    effect_variances: Floats
+
+    @property
+    def coef(self) -> Floats:
+        """The composite's coefficients on the standardised marks."""
+        return self.weights * self.spread
+
+
+def fit_model(
+    panel: Panel,
+    names: NDArray[Any],
+    spread: Floats,
+    region: Region,
+    *,
+    em: tuple[float, int] | None,
+) -> Model:
+    """Estimate the weights, by EM if `em` gives its tolerance and most steps."""
+    criteria, moments, graph = panel.criteria, panel.moments, panel.graph
+    outer = np.outer(spread, spread)
+    between = moments.between * outer
+    correlation = correlate(between)
+    if graph:
+        # Leniency lifts all criteria together, and would hide one that runs the other way.
+        means = (moments.means - graph.shares @ criteria.effects) * spread
+        means -= moments.counts @ means / moments.n_rows
+        correlation = correlate(means.T * moments.counts @ means)
+    uninformative, doubt = find_uninformative(criteria, np.abs(spread), correlation)
+    used = ~uninformative & (region.upper > 0)
+    if not used.any():
+        raise ValueError(
+            "No criterion that may have weight differs between objects, so there is nothing to "
+            "rank them by."
+        )
+    allowed = pin_agreed(criteria.agreed & used, region, names)
+    region = allowed.starve(uninformative)
+    warn_if_opposed(correlation[np.ix_(used, used)], len(moments.counts), names[used])
+
+    ratio, effects = 0.0, np.zeros_like(panel.deviations)
+    if graph:
+        ratio, effects = _fit_leniency(panel, graph, spread, region)
+    scatter = _without_leniency(panel, effects)
+    within = regularize(scatter * outer, between)
+    iterates = solve_em(within, between, region, *em)[1:] if em else [solve_direct(within, region)]
+    weights = iterates[-1]
+    check_takeover(weights, panel.ratings, criteria.sd, region, names)
+    coef = weights * spread
+
+    inside = (weights > region.lower + 1e-9) & (weights < region.upper - 1e-9)
+    n_free = max(int(inside.sum()) - 1, 0)
+    if moments.df < np.sum(used & (region.lower < region.upper)):
+        warnings.warn(
+            f"Only {moments.df} ratings repeat an object, too few to weigh {used.sum()} criteria: "
+            "the weights fit chance agreement and the standard errors are too small. Collect more "
+            "ratings, or fix weights with bounds.",
+            stacklevel=4,
+        )
+    # Weights chosen to shrink this scatter fit some of its noise, and carry noise of their own.
+    optimism = (moments.df / max(moments.df - n_free, 1)) ** 2
+    noise = max(coef @ scatter @ coef, 0) / moments.df * optimism
+    return Model(
+        criteria,
+        panel.profile,
+        (moments.within + moments.between) / moments.n_rows,
+        spread,
+        allowed,
+        uninformative,
+        doubt,
+        weights,
+        np.array([log_likelihood(b, within, moments.n_rows) for b in iterates]),
+        noise,
+        ratio,
+        effects @ coef,
+        noise * ratio / (ratio * graph.degrees + 1) if graph else np.zeros(0),
+    )
+
+
+def _without_leniency(panel: Panel, effects: Floats) -> Floats:
+    """Return the least value of ``|(I - H)(X - R A)|^2 + |A|^2 / ratio``, reached at `effects`."""
+    explained = panel.deviations.T @ effects
+    return panel.moments.within - (explained + explained.T) / 2
+
+
+def _fit_leniency(
+    panel: Panel, graph: RaterGraph, spread: Floats, region: Region
+) -> tuple[float, Floats]:
+    """Alternate between the weights and the composite's share of leniency."""
+    outer = np.outer(spread, spread)
+    ratio, effects = 0.0, np.zeros_like(panel.deviations)
+    for _ in range(30):
+        within = _without_leniency(panel, effects) * outer
+        coef = spread * solve_direct(regularize(within, panel.moments.between * outer), region)
+        update = graph.variance_ratio(panel.deviations @ coef, coef @ panel.moments.within @ coef)
+        if abs(update - ratio) <= 1e-3 * ratio:
+            break
+        ratio, effects = update, graph.effects(update, panel.deviations)
+    return ratio, effects
