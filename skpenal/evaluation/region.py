@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, linprog
 
@@ -92,6 +93,8 @@ def read_region(estimator: Any) -> Region:
 def _read_bounds(estimator: Any) -> tuple[Floats, Floats]:
     bounds, names = estimator.bounds, feature_names(estimator)
     limits = np.tile([0.0, 1.0], (len(names), 1))
+    if isinstance(bounds, pd.Series) and bounds.index.isin(names).all():
+        bounds = bounds.to_dict()
     if isinstance(bounds, Mapping):
         for column, pair in bounds.items():
             limits[column_positions(estimator, "bounds", [column])] = _read_pair(pair)
@@ -134,7 +137,11 @@ def _read_pair(pair: Any) -> tuple[float, float]:
 
 
 def _read_constraint(constraint: Any, n_criteria: int) -> LinearConstraint:
-    if isinstance(constraint, Mapping) and constraint.get("type") in ("eq", "ineq"):
+    if (
+        isinstance(constraint, Mapping)
+        and constraint.get("type") in ("eq", "ineq")
+        and "fun" in constraint
+    ):
         constraint = _from_function(constraint, n_criteria)
     if not isinstance(constraint, LinearConstraint):
         raise ValueError(

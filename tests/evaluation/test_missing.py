@@ -49,6 +49,13 @@ def test_a_row_with_a_missing_mark_is_used(panel):
     assert ConvexEMEvaluator().fit(X, panel.y).scores_[0] > fit.scores_[0] + 0.4
 
 
+def test_a_masked_mark_is_missing(panel):
+    gaps = np.eye(*panel.X.shape, dtype=bool)
+    masked = np.ma.masked_equal(np.where(gaps, 99, panel.X), 99)
+    expected = ConvexEMEvaluator().fit(np.where(gaps, np.nan, panel.X), panel.y)
+    assert_allclose(ConvexEMEvaluator().fit(masked, panel.y).scores_, expected.scores_)
+
+
 def test_gaps_do_not_bias_the_weights():
     panel = make_review_panel(3000, noise=[0.5, 0.7, 1], leniency=0)
     X = panel.X.copy()

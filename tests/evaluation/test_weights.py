@@ -2,6 +2,7 @@
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -131,6 +132,7 @@ def test_equal_raw_weights_give_the_plain_mean(panel, bounds, solver):
         ({"constraints": LinearConstraint([1, 0, 0, 0], np.nan)}, "NaN"),
         ({"constraints": NonlinearConstraint(np.sum, 0, 1)}, "LinearConstraint"),
         ({"constraints": {"type": "ineq", "fun": lambda b: 0.5 - b @ b}}, "not linear"),
+        ({"constraints": {"type": "eq"}}, "a linear 'fun'"),
         ({"solver": "newton"}, "solver must be one of"),
         ({"standardize": "yes"}, "standardize must be one of"),
         ({"confidence": 90}, "confidence must be"),
@@ -140,6 +142,11 @@ def test_equal_raw_weights_give_the_plain_mean(panel, bounds, solver):
 def test_bad_options_are_named(panel, options, message):
     with pytest.raises(ValueError, match=message):
         ConvexEMEvaluator(**options).fit(panel.X, panel.y)
+
+
+def test_a_series_of_bounds_is_read_by_name(panel):
+    bounds = pd.Series({"c4": (0.6, 0.6), "c3": (0, 1), "c2": (0, 1), "c1": (0, 1)})
+    assert ConvexEMEvaluator(bounds=bounds).fit(panel.X, panel.y).weights_[3] == 0.6
 
 
 def test_a_failed_solve_is_never_returned(panel, monkeypatch):
