@@ -7,6 +7,7 @@ from scipy import sparse
 
 from skpenal._model.folds import deal_units
 from skpenal._solver.arrays import Floats, Ints
+from skpenal.screening.profile import row_blocks
 
 
 class Clusters:
@@ -32,6 +33,15 @@ class Clusters:
     def totals(self, values: Floats) -> Floats:
         """Sum the rows of each unit."""
         return values if self.codes is None else self._members @ values
+
+    def wald(self, slopes: Floats, basis: Floats, residual: Floats) -> float:
+        """Return the robust chi-squared statistic of `slopes` on orthonormal columns."""
+        # The floor keeps the statistic finite where no residual is left.
+        variance = 1e-30 * np.eye(len(slopes))
+        for rows in row_blocks(*basis.shape) if self.codes is None else [slice(None)]:
+            terms = self.totals(basis[rows] * residual[rows, None])
+            variance += terms.T @ terms
+        return float(slopes @ np.linalg.lstsq(variance, slopes)[0])
 
     def correlation(self, columns: Floats) -> Floats:
         """Return the intraclass correlation of centred columns, from 0 to 1."""

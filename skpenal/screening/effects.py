@@ -1,15 +1,20 @@
 """What follows the screen: the coefficients of a model, and first stages for new rows."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
-from skpenal._solver.arrays import Floats, Ints
+from skpenal._solver.arrays import Floats, Ints, Matrix
 from skpenal.screening.profile import Profile, orthonormalize
 from skpenal.screening.ranking import Screen
 from skpenal.screening.roles import Roles
 from skpenal.screening.smoother import Curve
-from skpenal.screening.two_stage import NotIdentified, fit_two_stage
+from skpenal.screening.table import Source, is_lazy
+from skpenal.screening.two_stage import Estimates, NotIdentified, fit_two_stage
+
+#: The conditional first-stage F below which instruments count as weak.
+WEAK_F = 10
 
 
 @dataclass(frozen=True)
@@ -22,7 +27,15 @@ class FirstStageMap:
     trend: Curve | None
     mean: Floats
 
-    def __call__(self, values: Floats) -> Floats:
+    def apply(self, source: Source) -> Matrix:
+        """Return the fits for the rows of X; lazily, for a Dask array."""
+        if not is_lazy(source.matrix):
+            return self._fit(source.take(self.columns))
+        inputs = source.matrix[:, self.columns].rechunk({1: -1})
+        chunks = inputs.chunks[0], (len(self.mean),)
+        return inputs.map_blocks(self._fit, chunks=chunks, meta=np.empty((0, 0)))
+
+    def _fit(self, values: Floats) -> Floats:
         fitted = (values[:, : len(self.origin)] - self.origin) @ self.slopes - self.mean
         return fitted if self.trend is None else fitted - self.trend(values[:, -1])
 
@@ -54,8 +67,50 @@ class Effects:
                 controls = np.intersect1d(controls, roles.as_predictors(used))
         return excluded, controls
 
-    def fit(self, model: Ints, y: Floats) -> tuple[Floats, Ints, Floats]:
-        """Return the rows of `fit_two_stage`, the excluded instruments, and y less X b."""
+    def estimate(
+        self, model: Ints, y: Floats, *, screened: bool
+    ) -> tuple[Estimates, Ints, Floats | None]:
+        """Return the estimates, the excluded instruments, and y less X b; warn of any doubt.
+
+        If the model is not identified, these are NaN, empty and None.
+        """
+        screen = self._screen
+        try:
+            if screened and screen.arbitrary:
+                raise NotIdentified(
+                    "the instruments are too few to tell the effects of "
+                    f"{self._listing(screen.chosen)} from those of other predictors"
+                )
+            estimates, excluded, rest = self._fit(model, y)
+        except NotIdentified as reason:
+            warnings.warn(
+                f"The coefficients are not identified and are set to NaN: {reason}. The ranking "
+                "is still available.",
+                stacklevel=4,
+            )
+            return Estimates(*np.full((4, len(model)), np.nan)), model[:0], None
+
+        strength = estimates.conditional_f
+        weak = ~screen.exogenous[model] & np.isfinite(estimates.std_err) & ~(strength >= WEAK_F)
+        if weak.any():
+            names, least = self._listing(model[weak]), strength[weak].min()
+            warnings.warn(
+                f"The instruments may be weak for {names}: {screen.clusters.count} clusters are "
+                f"too few for a first-stage F on {len(excluded)} instruments."
+                if np.isnan(least)
+                else f"The instruments are weak for {names}: the conditional first-stage F is "
+                f"{least:.1f}, short of {WEAK_F}. Such coefficients lean towards the confounded "
+                "least squares ones.",
+                stacklevel=4,
+            )
+        return estimates, excluded, rest
+
+    def _listing(self, places: Ints) -> str:
+        """Return the labels of the first few predictors as text."""
+        labels = self._roles.label(self._roles.predictors[places[:5]]).tolist()
+        return ", ".join(map(repr, labels)) + (" and others" if len(places) > 5 else "")
+
+    def _fit(self, model: Ints, y: Floats) -> tuple[Estimates, Ints, Floats]:
         screen, profile = self._screen, self._profile
         if len(model) >= len(y):
             raise NotIdentified(f"there are {len(model)} columns but only {len(y)} rows")
@@ -70,11 +125,12 @@ class Effects:
             profile.apply(y),
             screen.clusters,
             profile.degrees_of_freedom - 1,
-        )[:, : len(model)]
-        return results, excluded, y - X[:, : len(model)] @ results[0]
+        )
+        estimates = Estimates(*(values[: len(model)] for values in results))
+        return estimates, excluded, y - X[:, : len(model)] @ estimates.coef
 
-    def first_stage_map(self, model: Ints, selected: Ints) -> tuple[FirstStageMap, int]:
-        """Return the map to the fits of the `selected` columns, and the rank that they lack.
+    def first_stage_map(self, model: Ints, selected: Ints) -> FirstStageMap:
+        """Return the map to the fits of the `selected` columns; warn if they are collinear.
 
         Columns of `model` share its instruments, so least squares on their fits gives its
         coefficients. Any other column has its own, since all together could overfit.
@@ -106,10 +162,17 @@ class Effects:
             slopes[:, k] = regress(targets[:, k], inputs[j])
             slopes[:, k] -= regress(values @ slopes[:, k], hidden)
         lacking = len(orthonormalize(targets)[1]) - len(orthonormalize(values @ slopes)[1])
+        if lacking > 0:
+            warnings.warn(
+                f"The instruments move the {len(selected)} selected columns in {lacking} too few "
+                "directions, so an unpenalised model on the output is not identified. Select "
+                "fewer columns.",
+                stacklevel=3,
+            )
 
         origin = raw.mean(axis=0)
         fitted, trend = (raw - origin) @ slopes, None
         if profile.smoother is not None:
             trend, columns = profile.smoother.curve(fitted), np.append(columns, roles.smooth)
             fitted -= profile.smoother.smooth(fitted)
-        return FirstStageMap(columns, origin, slopes, trend, fitted.mean(axis=0)), lacking
+        return FirstStageMap(columns, origin, slopes, trend, fitted.mean(axis=0))

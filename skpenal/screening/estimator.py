@@ -15,17 +15,15 @@ from sklearn.utils.validation import check_is_fitted
 from skpenal._model.inputs import check_number, check_option, encode_ids, feature_names, row_numbers
 from skpenal._solver.arrays import Bools, Floats, Ints
 from skpenal.screening.clusters import Clusters
+from skpenal.screening.cutoff import Cutoff, cut_ranking
 from skpenal.screening.effects import Effects
 from skpenal.screening.instruments import Instruments
+from skpenal.screening.matrices import read_matrix
 from skpenal.screening.profile import Profile
-from skpenal.screening.ranking import Screen, default_size
-from skpenal.screening.roles import Roles, read_matrix
+from skpenal.screening.ranking import Screen
+from skpenal.screening.roles import Roles
 from skpenal.screening.smoother import Smoother
 from skpenal.screening.table import Source, Table, is_lazy
-from skpenal.screening.two_stage import NotIdentified
-
-#: The conditional first-stage F below which instruments count as weak.
-WEAK_F = 10
 
 
 class IVPartialLinearScreener(SelectorMixin, BaseEstimator):
@@ -162,6 +160,8 @@ class IVPartialLinearScreener(SelectorMixin, BaseEstimator):
             The fitted screener.
         """
         self._check_parameters(y, separate=Z is not None or u is not None)
+        # If this fit fails, the old results must not pass for those of the new columns.
+        self.__dict__.pop("coef_", None)
         X = read_matrix(self, X, reset=True)
         n_rows = X.shape[0]
         y = row_numbers("y", column_or_1d(y, warn=True), n_rows)
@@ -172,24 +172,17 @@ class IVPartialLinearScreener(SelectorMixin, BaseEstimator):
         clusters = Clusters(n_rows, codes, check_random_state(self.random_state))
 
         screen = self._score(roles, y, clusters)
-        selected, model = self._select(screen, roles)
-        self._tested = self.n_features_to_select == "all" or bool(roles.kept.all())
-        doubt = None if self._tested else screen.doubt()
-        if doubt:
+        cutoff = self._select(screen, roles)
+        self._screened = self.n_features_to_select != "all" and not roles.kept.all()
+        if self._screened and (doubt := screen.doubt()):
             warnings.warn(f"{doubt}, so the ranking is uninformative.", stacklevel=2)
         effects = Effects(screen, roles)
-        self._estimate(effects, screen, roles, model, y)
-
         self._first_stages = None
         if self.output == "instrumented":
-            self._first_stages, lacking = effects.first_stage_map(model, np.flatnonzero(selected))
-            if lacking > 0:
-                warnings.warn(
-                    f"The instruments move the {selected.sum()} selected columns in {lacking} too "
-                    "few directions, so an unpenalised model on the output is not identified. "
-                    "Select fewer columns.",
-                    stacklevel=2,
-                )
+            self._first_stages = effects.first_stage_map(
+                cutoff.model, np.flatnonzero(cutoff.selected)
+            )
+        self._estimate(effects, roles, clusters, cutoff.model, y)
         return self
 
     def _check_parameters(self, y: Any, *, separate: bool) -> None:
@@ -251,87 +244,43 @@ class IVPartialLinearScreener(SelectorMixin, BaseEstimator):
         self.selected_instruments_ = roles.instrument_labels(used)
         return screen
 
-    def _select(self, screen: Screen, roles: Roles) -> tuple[Bools, Ints]:
-        """Rank the predictors; return the selected ones and the model among them."""
-        joint, size = self.method == "joint", self.n_features_to_select
-        if joint:
-            screen.search_jointly()
-        order = screen.order(joint=joint)
-        ranked = np.concatenate([roles.predictors[order], roles.smooth, roles.instruments])
-        self.ranking_ = self._spread(ranked, np.arange(1, len(ranked) + 1), 0)
-
-        self.threshold_: Any = self.threshold
-        passing = ~roles.kept
-        if self.threshold == "permutation":
-            self.threshold_ = screen.chance_score
-        if self.threshold is not None:
-            passing &= screen.scores > self.threshold_
-        if self.threshold == "permutation":
-            passing[screen.chosen] = True
-        automatic = size == "auto" and self.threshold is None
-        count = (
-            default_size(len(screen.y)) if automatic else None if isinstance(size, str) else size
+    def _select(self, screen: Screen, roles: Roles) -> Cutoff:
+        cutoff = cut_ranking(
+            screen,
+            joint=self.method == "joint",
+            size=self.n_features_to_select,
+            threshold=self.threshold,
+            instrumented=self.output == "instrumented",
         )
-        best = order[passing[order]][:count]
-        selected = roles.kept.copy()
-        selected[best] = True
-
-        model = np.flatnonzero(selected)
-        if size != "all":
-            if not joint:
-                screen.search_among(selected)
-            model = np.union1d(np.flatnonzero(roles.kept), np.intersect1d(screen.chosen, best))
-        if automatic and self.output == "instrumented":
-            # Every further fitted column would use up instruments that the effects need.
-            selected[:] = False
-            selected[model if len(model) else best[:1]] = True
-        self._support = self._spread(roles.predictors, selected, False)
-        self.chosen_ = self._spread(roles.predictors[model], True, False)
+        ranked = np.concatenate([roles.predictors[cutoff.order], roles.smooth, roles.instruments])
+        self.ranking_ = self._spread(ranked, np.arange(1, len(ranked) + 1), 0)
+        self.threshold_ = cutoff.threshold
+        self.chosen_ = self._spread(roles.predictors[cutoff.model], True, False)
+        self._support = self._spread(roles.predictors, cutoff.selected, False)
         self._kept = self._spread(roles.predictors, roles.kept, False)
         self._endogenous = self._spread(roles.predictors, ~roles.exogenous, False)
-        return selected, model
+        return cutoff
 
     def _estimate(
-        self, effects: Effects, screen: Screen, roles: Roles, model: Ints, y: Floats
+        self, effects: Effects, roles: Roles, clusters: Clusters, model: Ints, y: Floats
     ) -> None:
-        columns = roles.predictors[model]
-        results, excluded, rest = np.full((4, len(model)), np.nan), model[:0], None
-        try:
-            if screen.arbitrary and not self._tested:
-                raise NotIdentified(
-                    "the instruments are too few to tell the effects of "
-                    f"{_listing(roles.label(roles.predictors[screen.chosen]))} from those of other "
-                    "predictors"
-                )
-            results, excluded, rest = effects.fit(model, y)
-        except NotIdentified as reason:
-            warnings.warn(
-                f"The coefficients are not identified and are set to NaN: {reason}. The ranking "
-                "is still available.",
-                stacklevel=3,
-            )
-        self.coef_ = self._spread(columns, results[0], 0.0)
-        self._std_err, self.first_stage_f_, self.conditional_f_ = (
-            self._spread(columns, values, np.nan) for values in results[1:]
-        )
-        self._n_units = np.inf if screen.clusters.codes is None else screen.clusters.count
+        estimates, excluded, rest = effects.estimate(model, y, screened=self._screened)
         self.first_stage_instruments_ = roles.instrument_labels(excluded)
-        weak = self._endogenous & np.isfinite(self._std_err) & ~(self.conditional_f_ >= WEAK_F)
-        if weak.any():
-            warnings.warn(
-                f"The instruments are weak for {_listing(roles.label(np.flatnonzero(weak)))}: the "
-                f"conditional first-stage F is {self.conditional_f_[weak].min():.1f}, short of "
-                f"{WEAK_F}. Such coefficients lean towards the confounded least squares ones.",
-                stacklevel=3,
-            )
+        self._n_units = np.inf if clusters.codes is None else clusters.count
 
         # y less the linear part is far less noisy than y, and gets a bandwidth of its own.
         self._trend, self._level = None, np.nan
         if rest is not None:
             self._level = float(rest.mean())
-            smoother = self._smoother(roles.u, rest, screen.clusters)
+            smoother = self._smoother(roles.u, rest, clusters)
             self._trend = None if smoother is None else smoother.curve(rest)
         self.intercept_ = self._level if roles.u is None else 0.0
+
+        columns = roles.predictors[model]
+        self._std_err = self._spread(columns, estimates.std_err, np.nan)
+        self.first_stage_f_ = self._spread(columns, estimates.partial_f, np.nan)
+        self.conditional_f_ = self._spread(columns, estimates.conditional_f, np.nan)
+        self.coef_ = self._spread(columns, estimates.coef, 0.0)
 
     def _spread(self, columns: Ints, values: Any, fill: Any) -> Floats:
         """Return one value for each column of X."""
@@ -340,7 +289,7 @@ class IVPartialLinearScreener(SelectorMixin, BaseEstimator):
         return full
 
     def _get_support_mask(self) -> Bools:
-        check_is_fitted(self, "coef_")
+        check_is_fitted(self)
         return self._support.copy()
 
     def transform(self, X: Any) -> Any:
@@ -357,20 +306,17 @@ class IVPartialLinearScreener(SelectorMixin, BaseEstimator):
             Lazy if X is a Dask array.
         """
         columns, first_stages = self.get_support(indices=True), self._first_stages
+        # scikit-learn keeps a frame's types and warns of an empty selection, but it would compute
+        # a Dask array and copy a CSC matrix.
         if first_stages is None and not is_lazy(X) and (hasattr(X, "iloc") or not len(columns)):
             return super().transform(X)
         X = read_matrix(self, X, reset=False)
-        if first_stages is None:
-            selected = X[:, columns]
-            if not is_lazy(X):
-                assert_all_finite(selected, input_name="X")
-            return selected
-        if is_lazy(X):
-            inputs = X[:, first_stages.columns].rechunk({1: -1})
-            chunks = inputs.chunks[0], (len(columns),)
-            return inputs.map_blocks(first_stages, chunks=chunks, meta=np.empty((0, 0)))
-        labels = getattr(self, "feature_names_in_", None)
-        return first_stages(Source("X", X, labels).take(first_stages.columns))
+        if first_stages is not None:
+            return first_stages.apply(Source("X", X, getattr(self, "feature_names_in_", None)))
+        selected = X[:, columns]
+        if not is_lazy(X):
+            assert_all_finite(selected, input_name="X")
+        return selected
 
     def predict_smooth(self, u: ArrayLike) -> Floats:
         """Return the estimate of g, the smooth of ``y - X @ coef_``.
@@ -385,7 +331,7 @@ class IVPartialLinearScreener(SelectorMixin, BaseEstimator):
         g : ndarray of shape (n_points,)
             NaN if the coefficients are not identified.
         """
-        check_is_fitted(self, "coef_")
+        check_is_fitted(self)
         if self.smooth_range_ is None:
             raise ValueError("There is no smooth term. Fit with smooth= or u= to get one.")
         points = np.atleast_1d(u)
@@ -412,7 +358,7 @@ class IVPartialLinearScreener(SelectorMixin, BaseEstimator):
             "kept": self._kept[rows],
             "coef": self.coef_[rows],
         }
-        if self._tested:
+        if not self._screened:
             table["std_err"] = self._std_err[rows]
             margin = special.stdtrit(self._n_units - 1, 0.975) * table["std_err"]
             table["lower"], table["upper"] = table["coef"] - margin, table["coef"] + margin
@@ -424,6 +370,9 @@ class IVPartialLinearScreener(SelectorMixin, BaseEstimator):
             table["conditional_f"] = self.conditional_f_[rows]
         return pd.DataFrame(table, index=pd.Index(feature_names(self)[rows], name="feature"))
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
@@ -431,8 +380,3 @@ class IVPartialLinearScreener(SelectorMixin, BaseEstimator):
         if self.output == "selected":
             tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def _listing(labels: Any) -> str:
-    """Return the first few labels as text."""
-    return ", ".join(map(repr, labels[:5].tolist())) + (" and others" if len(labels) > 5 else "")

@@ -9,6 +9,12 @@ from skpenal.screening.smoother import Smoother
 EXPLAINED = 1e-11
 
 
+def row_blocks(n_rows: int, n_columns: int) -> list[slice]:
+    """Return blocks of rows so small that their temporaries stay in cache, however tall X is."""
+    step = max(2**16 // max(n_columns, 1), 256)
+    return [slice(start, start + step) for start in range(0, n_rows, step)]
+
+
 def orthonormalize(columns: Floats) -> tuple[Floats, Ints]:
     """Return a basis, and the positions of the columns that earlier ones do not explain."""
     basis = np.array(columns, order="F")
@@ -34,19 +40,20 @@ class Profile:
             self._basis = orthonormalize(np.hstack([self._basis, self.apply(controls)]))[0]
         #: Products with these columns are what the projection takes from a sum of squares.
         self.directions = self._unsmooth(self._basis)
-        self.form = None
         self.degrees_of_freedom = float(self._basis.shape[1])
         if smoother is not None:
-            self.form = smoother.explained_form()
-            self.degrees_of_freedom += np.trace(smoother.basis.T @ smoother.basis @ self.form) - 1
+            self.degrees_of_freedom += smoother.degrees_of_freedom - 1
 
     def apply(self, columns: Floats) -> Floats:
         """Return what is left of a vector or of columns; exactly 0 if that is only rounding."""
-        rest = columns - columns[0]
+        # The smoother's sparse products would copy columns that are stored in any other order.
+        rest = np.subtract(columns, columns[0], order="K" if self.smoother is None else "C")
         before = np.einsum("i...,i...->...", rest, rest)
         if self.smoother is not None:
             rest -= self.smoother.smooth(rest)
-        rest -= self._basis @ (self._basis.T @ rest)
+        loadings = self._basis.T @ rest
+        for rows in row_blocks(len(rest), rest[0].size):
+            rest[rows] -= self._basis[rows] @ loadings
         after = np.einsum("i...,i...->...", rest, rest)
         rest *= is_left(after, before, columns[0], len(rest))
         return rest

@@ -30,8 +30,7 @@ class ReducedForm:
         self._instruments = instruments
         if instruments.few:
             self.fitted, self.selected = self.refit(y[:, None])[:, 0], instruments.usable
-            terms = instruments.clusters.totals(instruments.basis * y[:, None])
-            score = terms.sum(axis=0) @ np.linalg.lstsq(terms, np.ones(len(terms)))[0]
+            score = instruments.clusters.wald(instruments.basis.T @ y, instruments.basis, y)
             self.informative = bool(score > special.chdtri(instruments.count, LEVEL))
             return
         y, spread = y / y.std(), y.std()

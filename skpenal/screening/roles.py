@@ -1,41 +1,13 @@
-"""Checking the matrices, and sorting the columns of X into predictors, instruments and u."""
+"""Sorting the columns of X into predictors, instruments and u."""
 
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
-from sklearn.utils import check_array
-from sklearn.utils.validation import validate_data
 
 from skpenal._model.inputs import column_positions, row_numbers
 from skpenal._solver.arrays import Floats, Ints, Matrix
-from skpenal.screening.table import Source, is_lazy
-
-#: Numbers of any type are read as they are, and NaN is found in the first pass over them.
-AS_GIVEN: dict[str, Any] = {
-    "accept_sparse": ("csc", "csr"),
-    "dtype": "numeric",
-    "ensure_all_finite": False,
-}
-
-
-def _check_lazy(name: str, matrix: Matrix) -> None:
-    if not hasattr(matrix, "chunks") or matrix.ndim != 2 or np.isnan(matrix.shape).any():
-        raise ValueError(
-            f"A Dask {name} must be a 2-D array of known shape. Use to_dask_array(lengths=True) "
-            "on a DataFrame, or compute_chunk_sizes() on an array."
-        )
-    if matrix.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must hold real numbers; got dtype {matrix.dtype}.")
-
-
-def read_matrix(estimator: Any, X: Any, *, reset: bool) -> Matrix:
-    """Check X without computing a Dask array or copying an array."""
-    if is_lazy(X):
-        _check_lazy("X", X)
-        return validate_data(estimator, X, reset=reset, skip_check_array=True)
-    return validate_data(estimator, X, reset=reset, **AS_GIVEN)
+from skpenal.screening.matrices import read_instruments
+from skpenal.screening.table import Source
 
 
 class Roles:
@@ -53,6 +25,9 @@ class Roles:
             np.sort(column_positions(estimator, name, getattr(estimator, name)))
             for name in ("instruments", "smooth", "exogenous", "keep")
         )
+        for name, value, argument in [("Z", Z, "instruments"), ("u", u, "smooth")]:
+            if _names_columns(value, self.X.labels):
+                raise ValueError(f"{name} takes values. To name columns of X, use {argument}=.")
         if len(instruments) and Z is not None:
             raise ValueError("Give the instruments as columns of X or as Z, not both.")
         if (
@@ -87,7 +62,7 @@ class Roles:
         self.exogenous = np.isin(self.predictors, exogenous)
         self.controls = self.predictors[self.kept & self.exogenous]
 
-        self.Z = None if Z is None else Source("Z", *_read_instruments(Z, n_rows), **work)
+        self.Z = None if Z is None else Source("Z", *read_instruments(Z, n_rows), **work)
         self._outside = self.instruments if self.Z is None else np.arange(self.Z.matrix.shape[1])
         self._inside, self.n_excluded = exogenous, len(self._outside)
         if not self.n_excluded + len(exogenous):
@@ -121,17 +96,6 @@ class Roles:
         return columns if labels is None else labels[columns]
 
 
-def _read_instruments(Z: Any, n_rows: int) -> tuple[Matrix, Any]:
-    """Return Z as a matrix, and its column names if it has any."""
-    if isinstance(Z, pd.Series):
-        Z = Z.to_frame()
-    labels = np.array(list(Z.columns), dtype=object) if hasattr(Z, "columns") else None
-    if is_lazy(Z):
-        _check_lazy("Z", Z)
-    else:
-        if not sparse.issparse(Z) and labels is None and np.ndim(Z) == 1:
-            Z = np.asarray(Z)[:, None]
-        Z = check_array(Z, input_name="Z", **AS_GIVEN)
-    if Z.shape[0] != n_rows:
-        raise ValueError(f"Z must have a row for each of {n_rows} rows of X; got shape {Z.shape}.")
-    return Z, labels
+def _names_columns(value: Any, labels: Any) -> bool:
+    first = value[0] if isinstance(value, list) and value else value
+    return isinstance(first, str) and labels is not None and first in labels

@@ -6,6 +6,7 @@ and M small. Where u has no more distinct values than there may be knots, this i
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -62,10 +63,19 @@ class Smoother:
             (self.matrix.T if transpose else self.matrix) @ (self.basis.T @ values)
         )
 
-    def explained_form(self) -> Floats:
-        """Return A such that smoothing takes ``(B'x)' A (B'x)`` from the sum of squares of x."""
-        overlap = self.basis.T @ self.basis
-        return self.matrix + self.matrix.T - self.matrix.T @ (overlap @ self.matrix)
+    @cached_property
+    def _overlap(self) -> Matrix:
+        return self.basis.T @ self.basis
+
+    @cached_property
+    def form(self) -> Floats:
+        """The A such that smoothing takes ``(B'x)' A (B'x)`` from the sum of squares of x."""
+        return self.matrix + self.matrix.T - self.matrix.T @ (self._overlap @ self.matrix)
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        """What smoothing takes from the sum of squares of unit noise, on average."""
+        return float(np.trace(self._overlap @ self.form))
 
     def _fit_lines(self, bandwidth: float, counts: Floats, sums: Floats, reach: float) -> Floats:
         """Return the fit at each knot for each column of binned `counts` and `sums`.

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from tqdm import tqdm
 
 from skpenal._model.parallel import map_tasks
 from skpenal._solver.arrays import Floats, Ints, Matrix
@@ -92,7 +93,25 @@ class Source:
             )
             if last > first
         ]
+        if self.verbose:
+            return np.hstack(_compute_with_bar(tasks, f"Chunks of {self.name}"))
         return np.hstack(compute(*tasks))
+
+
+def _compute_with_bar(tasks: list[Any], description: str) -> list[Floats]:
+    from dask import persist
+    from dask.callbacks import Callback
+
+    keys, results = {task.key for task in tasks}, []
+    with tqdm(total=len(tasks), desc=description) as bar:
+        # A local scheduler does the work within persist, and reports through the callback. A
+        # cluster calls no callbacks and returns at once, so its results count as they arrive.
+        with Callback(posttask=lambda key, *_: bar.update(int(key in keys))):
+            started = persist(*tasks)
+        for task in started:
+            results.append(task.compute())
+            bar.update(max(len(results) - bar.n, 0))
+    return results
 
 
 class Table:
@@ -102,7 +121,7 @@ class Table:
         self._parts = [part for part in parts if len(part[1])]
         self._starts = np.cumsum([0] + [len(columns) for _, columns in self._parts])
         self.profile = profile
-        self.n_rows, self.n_columns = len(profile.directions), int(self._starts[-1])
+        self.n_rows = len(profile.directions)
         #: One over each profiled column's standard deviation, or 0; the first scan sets it.
         self.inverse_scale: Floats = np.empty(0)
 
@@ -115,7 +134,7 @@ class Table:
         if measure:
             probes.append(profile.directions.T)
             if profile.smoother is not None:
-                basis, form = profile.smoother.basis, profile.form
+                basis, form = profile.smoother.basis, profile.smoother.form
         n_rivals = vectors.shape[1] - targets.shape[1]
         plan = Plan(np.vstack(probes), targets.shape[1], n_rivals, measure, basis, form)
         parts = []

@@ -1,5 +1,7 @@
 """Two-stage least squares on profiled columns, with robust variances and first-stage F."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from skpenal._solver.arrays import Bools, Floats
@@ -11,18 +13,25 @@ class NotIdentified(Exception):
     """The data do not determine the coefficients; the message says why."""
 
 
+class Estimates(NamedTuple):
+    """One value of each for every column. Only endogenous columns have F statistics."""
+
+    coef: Floats
+    std_err: Floats
+    partial_f: Floats
+    conditional_f: Floats
+
+
 def fit_two_stage(
     X: Floats, endogenous: Bools, Z: Floats, y: Floats, clusters: Clusters, spent: float
-) -> Floats:
+) -> Estimates:
     """Regress y on X, with Z and the exogenous columns of X as instruments.
 
     All columns are centred. `spent` is the degrees of freedom that smoothing took beyond that.
-    The result's rows are coefficients, standard errors, partial F and conditional F. A column that
-    earlier ones explain has coefficient 0 and NaN for the rest.
+    A column that earlier ones explain has coefficient 0 and NaN for the rest.
     """
-    results = np.full((4, X.shape[1]), np.nan)
-    estimate, std_err, partial_f, conditional_f = results
-    estimate[:] = 0
+    estimate = np.zeros(X.shape[1])
+    std_err, partial_f, conditional_f = np.full((3, X.shape[1]), np.nan)
     order = np.argsort(endogenous, kind="stable")
     order = order[orthonormalize(X[:, order])[1]]
     n_exogenous = np.count_nonzero(~endogenous[order])
@@ -51,18 +60,15 @@ def fit_two_stage(
 
     def wald(column: Floats) -> float:
         """Return the robust statistic of the excluded instruments in a first stage."""
-        slopes = basis.T @ column
-        terms = clusters.totals(basis[:, n_exogenous:] * (column - basis @ slopes)[:, None])
-        if len(terms) <= n_excluded:
+        if clusters.count <= n_excluded:
             return np.nan
-        # The floor keeps the statistic finite for a column that the instruments reproduce.
-        variance = terms.T @ terms + 1e-30 * np.eye(n_excluded)
-        slopes = slopes[n_exogenous:]
-        return float(slopes @ np.linalg.lstsq(variance, slopes)[0]) / inflation
+        slopes = basis.T @ column
+        residual = column - basis @ slopes
+        return clusters.wald(slopes[n_exogenous:], basis[:, n_exogenous:], residual) / inflation
 
     for j in range(n_exogenous, len(order)):
         others = np.delete(np.arange(len(order)), j)
         rest = X[:, j] - X[:, others] @ np.linalg.lstsq(loadings[:, others], loadings[:, j])[0]
         partial_f[order[j]] = wald(X[:, j]) / n_excluded
         conditional_f[order[j]] = wald(rest) / (n_excluded - n_endogenous + 1)
-    return results
+    return Estimates(estimate, std_err, partial_f, conditional_f)

@@ -1,3 +1,5 @@
+import re
+
 import dask
 import dask.array as da
 import joblib
@@ -56,6 +58,17 @@ def test_transform_stays_lazy(data, frame, output):
     expected = Screener(slice(60, 100), 100, output=output).fit_transform(X, data.y)
     assert result.shape == expected.shape
     np.testing.assert_allclose(result.compute(scheduler="synchronous"), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("scheduler", ["synchronous", "threads", "cluster"])
+def test_a_bar_counts_the_chunks(data, reference, scheduler, request, capsys):
+    if scheduler == "cluster":
+        scheduler = request.getfixturevalue("dask_client")
+    X = da.from_array(data.X, chunks=(-1, 10))
+    with dask.config.set(scheduler=scheduler):
+        screener = Screener(verbose=1).fit(X, data.y, Z=data.Z, u=data.u)
+    np.testing.assert_array_equal(screener.ranking_, reference.ranking_)
+    assert re.search(r"Chunks of X: 100%.* 6/6", capsys.readouterr().err)
 
 
 def test_lazy_instruments(data, reference):

@@ -166,7 +166,7 @@ def test_redundant_columns_get_no_coefficient():
 
 def test_too_few_clusters_give_no_first_stage_f():
     data = make_endogenous(300, 1, 4, n_informative=1)
-    with pytest.warns(UserWarning, match="instruments are weak"):
+    with pytest.warns(UserWarning, match="may be weak for 0: 3 clusters are too few"):
         screener = Screener(keep=[0]).fit(data.X, data.y, Z=data.Z, cluster=np.arange(300) % 3)
     assert np.isnan(screener.first_stage_f_[0])
 

@@ -10,6 +10,7 @@ import sklearn
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
@@ -153,6 +154,9 @@ def test_grid_search_with_instruments_given_either_way(data, frame):
         ({"instruments": ["z0"], "keep": ["z0"]}, {}, "'z0' is in both instruments and keep"),
         ({"smooth": ["u", "x0"]}, {}, "one smooth variable"),
         ({"smooth": "u"}, {"u": np.ones(300)}, "one smooth variable"),
+        ({}, {"Z": ["z0", "z1"]}, "Z takes values.* use instruments="),
+        ({}, {"u": "u"}, "u takes values.* use smooth="),
+        ({}, {"Z": np.ones((300, 0))}, "Z has no columns"),
         ({}, {"Z": np.ones((299, 2))}, "each of 300 rows"),
         ({}, {"Z": np.where(np.eye(300, 3, 2), np.nan, 1)}, "Column 2 of Z holds NaN"),
         ({}, {"u": np.full(300, np.inf)}, "u must be finite"),
@@ -173,6 +177,14 @@ def test_bad_data(data, frame):
         spoilt = frame.assign(**{column: frame[column].where(frame.index != 9, np.inf)})
         with pytest.raises(ValueError, match=f"Column '{column}' of X holds NaN, infinity"):
             Screener(slice(60, 100), "u").fit(spoilt, data.y)
+
+
+def test_a_failed_refit_leaves_no_results_under_the_new_names(data, frame):
+    screener = Screener().fit(frame, data.y)
+    with pytest.raises(ValueError, match="y is constant"):
+        screener.fit(frame.iloc[:, ::-1], np.ones(300))
+    with pytest.raises(NotFittedError):
+        screener.summary()
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -1,0 +1,55 @@
+"""Checking X and Z without copying an array or computing a Dask array."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
+
+from skpenal._solver.arrays import Matrix
+from skpenal.screening.table import is_lazy
+
+#: Numbers of any type are read as they are, and NaN is found in the first pass over them.
+AS_GIVEN: dict[str, Any] = {
+    "accept_sparse": ("csc", "csr"),
+    "dtype": "numeric",
+    "ensure_all_finite": False,
+}
+
+
+def _check_lazy(name: str, matrix: Matrix) -> None:
+    if not hasattr(matrix, "chunks") or matrix.ndim != 2 or np.isnan(matrix.shape).any():
+        raise ValueError(
+            f"A Dask {name} must be a 2-D array of known shape. Use to_dask_array(lengths=True) "
+            "on a DataFrame, or compute_chunk_sizes() on an array."
+        )
+    if matrix.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers; got dtype {matrix.dtype}.")
+
+
+def read_matrix(estimator: Any, X: Any, *, reset: bool) -> Matrix:
+    """Return X as a matrix, and record its columns or compare them with those seen in fit."""
+    if is_lazy(X):
+        _check_lazy("X", X)
+        return validate_data(estimator, X, reset=reset, skip_check_array=True)
+    return validate_data(estimator, X, reset=reset, **AS_GIVEN)
+
+
+def read_instruments(Z: Any, n_rows: int) -> tuple[Matrix, Any]:
+    """Return Z as a matrix, and its column names if it has any."""
+    if getattr(Z, "shape", ())[1:] == (0,):
+        raise ValueError("Z has no columns. Use None to screen without instruments.")
+    if isinstance(Z, pd.Series):
+        Z = Z.to_frame()
+    labels = np.array(list(Z.columns), dtype=object) if hasattr(Z, "columns") else None
+    if is_lazy(Z):
+        _check_lazy("Z", Z)
+    else:
+        if not sparse.issparse(Z) and labels is None and np.ndim(Z) == 1:
+            Z = np.asarray(Z)[:, None]
+        Z = check_array(Z, input_name="Z", **AS_GIVEN)
+    if Z.shape[0] != n_rows:
+        raise ValueError(f"Z must have a row for each of {n_rows} rows of X; got shape {Z.shape}.")
+    return Z, labels
