@@ -23,10 +23,13 @@ from skpenal._model.inputs import (
     feature_names,
 )
 from skpenal._model.parallel import map_tasks
-from skpenal._model.paths import column_weights
+from skpenal._model.paths import X_FORMAT, column_weights
 from skpenal._model.weights import resolve_weights
 from skpenal._solver.arrays import Bools, Floats, Matrix
-from skpenal._solver.design import make_design
+from skpenal._solver.design import NonFiniteColumnError, make_design
+
+#: Arguments of fit that hold a value for each row.
+_ROW_ARGUMENTS = ("sample_weight", "offset", "time", "strata", "entry", "Z", "u", "rater")
 
 
 def false_selection_bound(
@@ -47,6 +50,11 @@ def false_selection_bound(
             valid = (level > 0.5 + min(rate**2, step + 0.75 * rate**2)) & (level > 0.5 + 1.5 * step)
             factor = np.where(valid, np.where(level <= 0.75, low, high), factor)
     return n_selected * np.minimum(factor * rate if rate else 0, 1 / level)
+
+
+def _check_rows(name: str, values: Any, n_rows: int) -> None:
+    if values.shape[:1] != (n_rows,):
+        raise ValueError(f"{name} must cover each of {n_rows} rows; got shape {values.shape}.")
 
 
 def _rows(values: Any, rows: Any) -> Any:
@@ -163,6 +171,9 @@ class StabilitySelection(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_selected")
+
     def get_metadata_routing(self) -> MetadataRouter:
         """Return the routing: `cluster` is used here, and the rest goes to the estimator."""
         mapping = MethodMapping().add(caller="fit", callee="fit")
@@ -190,14 +201,11 @@ class StabilitySelection(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         self
         """
         self._check_parameters(y)
-        X = validate_data(
-            self, X, accept_sparse="csr", dtype=(np.float64, np.float32), ensure_min_samples=4
-        )
+        # If this fit fails, the old results must not pass for those of the new columns.
+        self.__dict__.pop("_selected", None)
+        X = validate_data(self, X, ensure_min_samples=4, **X_FORMAT | {"accept_sparse": "csr"})
         n_rows, y = X.shape[0], np.asarray(y)
-        if y.shape[:1] != (n_rows,):
-            raise ValueError(
-                f"y must hold one value for each of {n_rows} rows; got shape {y.shape}."
-            )
+        _check_rows("y", y, n_rows)
         codes = None if cluster is None else encode_ids("cluster", cluster, n_rows)[0]
         if codes is not None and codes.max() == 0:
             raise ValueError("Half-samples need at least 2 clusters; got 1.")
@@ -216,7 +224,9 @@ class StabilitySelection(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             tasks += [(estimator, X, names, y, arguments, rows) for rows in (half, ~half)]
         with warnings.catch_warnings():
             # Only the selection is used, so doubts about a half-sample's effects do not matter.
-            warnings.filterwarnings("ignore", "The coefficients are not|The instruments are weak")
+            warnings.filterwarnings(
+                "ignore", "The (coefficients are not|instruments (are|may be) weak)"
+            )
             supports = map_tasks(
                 _support, tasks, n_jobs=self.n_jobs, verbose=self.verbose, description="Resamples"
             )
@@ -254,6 +264,9 @@ class StabilitySelection(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
                 value = pd.Series(value)
             elif np.ndim(value) and not hasattr(value, "iloc"):
                 value = np.asarray(value)
+            # Of another length it would reach the halves unsliced, and could happen to fit them.
+            if name in _ROW_ARGUMENTS and np.ndim(value):
+                _check_rows(name, value, n_rows)
             arguments[name] = value
         if "weight_type" in estimator.get_params(deep=False):
             # What the weights mean must not depend on which of them a half happens to hold.
@@ -270,7 +283,11 @@ class StabilitySelection(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         )
         factor = column_weights("penalty_factor", settings.get("penalty_factor"), X.shape[1])
         kept = keep | (factor == 0)
-        idle = np.isinf(factor) | (instruments & ~exogenous) | smooth | make_design(X).constant
+        try:
+            constant = make_design(X).constant
+        except NonFiniteColumnError as error:
+            raise NonFiniteColumnError(feature_names(self)[error.column]) from None
+        idle = np.isinf(factor) | (instruments & ~exogenous) | smooth | constant
         return kept, ~(kept | idle)
 
     def _set_threshold(self) -> None:
@@ -301,7 +318,7 @@ class StabilitySelection(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             )
 
     def _get_support_mask(self) -> Bools:
-        check_is_fitted(self, "frequencies_")
+        check_is_fitted(self)
         return self._selected.copy()
 
     def summary(self) -> pd.DataFrame:

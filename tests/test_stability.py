@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.linear_model import Lasso, LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
@@ -121,6 +122,16 @@ def test_the_meaning_of_weights_is_settled_on_all_rows():
     assert StabilitySelection(SPACLassoGLM(), 4).fit(X, y, sample_weight=weights).get_support()[0]
 
 
+def test_a_failed_refit_leaves_no_results_under_the_new_names():
+    X, y = linear()
+    frame = pd.DataFrame(X).add_prefix("x")
+    selector = StabilitySelection(SPACLassoGLM(), 2).fit(frame, y)
+    with pytest.raises(ValueError, match="constant response"):
+        selector.fit(frame.iloc[:, ::-1], np.ones(80))
+    with pytest.raises(NotFittedError):
+        selector.summary()
+
+
 def test_routing_through_a_pipeline():
     X, y = linear()
     rows = {"cluster": np.arange(80) // 4, "sample_weight": np.arange(80) % 3 / 2}
@@ -165,6 +176,8 @@ def test_screener_with_instruments_given_either_way():
         ({"estimator": KNeighborsRegressor()}, {}, "neither get_support nor coef_"),
         ({}, {"cluster": np.zeros(80)}, "at least 2 clusters"),
         ({}, {"y": np.ones(79)}, "each of 80 rows"),
+        ({}, {"offset": np.zeros(40)}, "offset must cover each of 80 rows"),
+        ({}, {"X": pd.DataFrame({"a": range(80), "b": np.nan})}, "'b'.*NaN"),
         ({}, {"y": np.eye(80)[0]}, "(?s)constant response.*half-sample"),
     ],
 )
