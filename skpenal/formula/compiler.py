@@ -43,9 +43,10 @@ class Compiler:
             n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
         }
 
+        tree = copy.deepcopy(node)
+        filled = {part for call in ast.walk(tree) if _fills_gaps(call) for part in ast.walk(call)}
+
         def stand_in(child: ast.expr, parent: ast.AST | None) -> ast.expr | None:
-            if isinstance(child, ast.Attribute) and child.attr in _GAP_HANDLERS:
-                expression.handles_gaps = True
             if isinstance(child, ast.Name) and child.id in local:
                 return child
             if (column := self._column_at(child, parent)) is None:
@@ -54,12 +55,16 @@ class Compiler:
                 return None
             variable = f"_column_{self.table.position(column)}"
             expression.variables[variable] = column
+            if child in filled:
+                expression.filled.add(column)
             return ast.parse(
                 self._note_use(expression, column, parent).format(variable), mode="eval"
             ).body
 
-        expression.code = ast.unparse(_rewrite(copy.deepcopy(node), None, stand_in))
+        expression.code = ast.unparse(_rewrite(tree, None, stand_in))
         for child in ast.walk(node):
+            if _is_caret_power(child):
+                raise ValueError(f"In the term {expression.name}, ^ is not a power. Write **.")
             method = getattr(getattr(child, "func", None), "attr", "")
             if isinstance(child, ast.Compare) or method in ("isin", "map", "eq", "ne", "replace"):
                 expression.words += [c for c in _constants(ast.walk(child)) if isinstance(c, str)]
@@ -128,6 +133,23 @@ class Compiler:
 
 def _is_called(node: ast.expr, parent: ast.AST | None) -> bool:
     return isinstance(parent, ast.Call) and parent.func is node
+
+
+def _fills_gaps(node: ast.AST) -> bool:
+    """Say whether a node is a call that deals with the gaps of the columns inside it."""
+    if not isinstance(node, ast.Call):
+        return False
+    chooses = getattr(node.func, "attr", "") in ("where", "mask", "select")
+    parts = ast.walk(node) if chooses else [node.func, *node.args]
+    return any(getattr(part, "attr", "") in _GAP_HANDLERS for part in parts)
+
+
+def _is_caret_power(node: ast.AST) -> bool:
+    """Say whether a node is R's x^2, which Python reads as an exclusive or: 10^3 is 9."""
+    match node:
+        case ast.BinOp(op=ast.BitXor(), right=right) if not isinstance(right, ast.Compare):
+            return ast.unparse(right).lstrip("-")[0].isdigit()
+    return False
 
 
 def _constants(nodes: Iterable[ast.AST]) -> list[Any]:

@@ -57,9 +57,9 @@ class Design:
 class Reader:
     """Reads frames as one formula says, remembering what it learnt from the first."""
 
-    def __init__(self, terms: Terms, table: Table, target: Target, *, allow_gaps: bool) -> None:
+    def __init__(self, terms: Terms, table: Table, target: Target, *, marks: bool) -> None:
         self.terms, self._target = terms, target
-        self.layout = Layout(terms, table, allow_gaps=allow_gaps)
+        self.layout = Layout(terms, table, marks=marks)
         self.has_response = "y" in terms.roles or "stop" in terms.roles
         self._event_code = 1
         if "event" in terms.roles:
@@ -218,7 +218,7 @@ def report_gaps(
         return
     counts = Counter({name: int(rows.sum()) for name, rows in gaps.items() if rows.any()})
     where = ", ".join(f"{name!r} ({count})" for name, count in counts.most_common(5))
-    where += f" and {len(counts) - 5} more columns" if len(counts) > 5 else ""
+    where += f" and {len(counts) - 5} more" if len(counts) > 5 else ""
     lost = f"{n_rows - n_used} of {n_rows} rows"
     if missing == "raise" or not n_used:
         way_out = ", or use missing='drop'" if n_used else ", or leave those columns out"
@@ -247,7 +247,6 @@ def given_response(y: Any, n_rows: int) -> tuple[NDArray[Any], Bools]:
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.shape[:1] != (n_rows,):
         raise ValueError(f"y must hold one value for each of {n_rows} rows; got {values.shape}.")
-
     gaps = [pd.isna(field).reshape(n_rows, -1).any(axis=1) for field in _fields(values)]
     return values, np.any(gaps, axis=0)
 

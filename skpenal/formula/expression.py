@@ -16,6 +16,8 @@ from skpenal._solver.arrays import Bools, Floats, Ints
 from skpenal.formula.column import Column, Kind, tidy
 from skpenal.formula.table import Table, refuse_infinite
 
+_PROBED_COLUMNS = 8
+
 
 @stateful_transform
 def _clipped_spline(x: Any, *args: Any, _state: Any = None, **options: Any) -> Any:
@@ -52,7 +54,7 @@ class Expression:
     as_numbers: set[str] = field(default_factory=set)  #: those it compares with numbers
     words: list[str] = field(default_factory=list)  #: the text that the code holds
     equals: list[tuple[str, str]] = field(default_factory=list)  #: each column == "word"
-    handles_gaps: bool = False
+    filled: set[str] = field(default_factory=set)  #: columns whose gaps the code deals with
     state: dict[str, Any] = field(default_factory=dict)  #: what stateful transforms learnt
     kinds: dict[str, Kind] = field(default_factory=dict)  #: of the columns, when first read
 
@@ -62,7 +64,7 @@ class Expression:
 
     def gaps(self, table: Table) -> dict[str, Bools]:
         """Return the missing rows of each column that the expression cannot do without."""
-        return {} if self.handles_gaps else {c: table.column(c).missing for c in self.columns}
+        return {c: table.column(c).missing for c in self.columns if c not in self.filled}
 
     def run(self, operands: Mapping[str, Any]) -> Any:
         """Run the code, and name the term in any error."""
@@ -79,9 +81,15 @@ class Expression:
         """Return the value on `rows`. The first call teaches the stateful transforms."""
         if self.column is not None:
             return table.column(self.column).take(rows)
-        result = self.run(
-            {key: self._operand(table.column(c).take(rows)) for key, c in self.variables.items()}
-        )
+        inputs = {key: table.column(name).take(rows) for key, name in self.variables.items()}
+        operands = {key: self._operand(column) for key, column in inputs.items()}
+        try:
+            result = self.run(operands)
+        except ValueError as error:
+            # A column with a method, as in x.fillna(0) + 1, was allowed to be text.
+            for column in inputs.values() if isinstance(error.__cause__, TypeError) else ():
+                column.refuse_written_numbers()
+            raise
         metadata = getattr(result, "__formulaic_metadata__", None)
         if isinstance(result, dict) or np.ndim(result) == 2:
             parts = {key: self._read(part, rows) for key, part in as_columns(result).items()}
@@ -113,8 +121,14 @@ class Expression:
         """Raise unless single rows get the values that they had among all rows."""
         if self.column is not None:
             return
-        first = np.atleast_2d(value.values)[0]
-        for k in {int(first.argmin()), int(first.argmax()), len(rows) - 1}:
+        # Each probe runs the whole code, so a sum of many columns cannot have one for each.
+        names = sorted(self.columns, key=lambda name: name not in self.filled)[:_PROBED_COLUMNS]
+        inputs = [table.column(name).take(rows) for name in names]
+        arrays = [np.atleast_2d(value.values)[0], *(column.values for column in inputs)]
+        probes = {int(end) for array in arrays for end in (array.argmin(), array.argmax())}
+        # x.fillna(x.mean()) shows only in a row with a gap.
+        probes |= {int(column.missing.argmax()) for column in inputs if column.name in self.filled}
+        for k in probes | {len(rows) - 1}:
             try:
                 alone = _entry(self.evaluate(table, rows[[k]]), 0)
             except ValueError:
@@ -131,6 +145,8 @@ class Expression:
                     f"The value of {self.name} in one row depends on the other rows, so it would "
                     "mean something else at prediction. Use center(), scale() or another stateful "
                     "transform, or add it to the frame as a column."
+                    + " Fill gaps with a fixed number, as in x.fillna(0)."
+                    * bool(self.filled)
                 )
 
     def _operand(self, column: Column) -> pd.Series:

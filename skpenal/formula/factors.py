@@ -13,7 +13,7 @@ from skpenal._solver.arrays import Bools, Ints
 from skpenal.formula.column import Column, quote, tidy
 from skpenal.formula.expression import Basis, Expression
 from skpenal.formula.limits import check_memory
-from skpenal.formula.table import refuse_infinite
+from skpenal.formula.table import list_names, refuse_infinite
 
 
 def _key(level: Any) -> str:
@@ -94,6 +94,15 @@ class Categorical:
 
     def names(self, reduced: bool) -> list[str]:
         return self._coding(reduced)[0]
+
+    def refuse_as_mark(self) -> None:
+        """Raise if the levels would be several criteria, each of them better than the first."""
+        if len(self.levels) > 2:
+            raise ValueError(
+                f"Marks must be numbers, but {self.name!r} holds the labels "
+                f"{list_names(self.levels)}. Give each its number with "
+                ".map({...}).astype(float), or leave the column out if it is not a criterion."
+            )
 
     @cached_property
     def _ways_out(self) -> str:

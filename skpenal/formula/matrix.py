@@ -25,11 +25,12 @@ class Layout:
     """The columns that each term gives.
 
     Terms that are bare columns of numbers move as one block, so that thousands of them cost no
-    more than a copy. With `allow_gaps`, a missing predictor is NaN and its row stays.
+    more than a copy. With `marks`, the predictors are raters' marks, so a missing one is NaN and
+    its row stays.
     """
 
-    def __init__(self, terms: Terms, table: Table, *, allow_gaps: bool) -> None:
-        self._terms, self._allow_gaps = terms, allow_gaps
+    def __init__(self, terms: Terms, table: Table, *, marks: bool) -> None:
+        self._terms, self._marks = terms, marks
         self.smooth: Key | None = None
         for expression in terms.roles.get("smooth", []):
             self.smooth = ("~" + expression.name,)
@@ -51,7 +52,7 @@ class Layout:
         gaps = table.gaps(self._plain)
         for expression in self._sources.values():
             gaps |= expression.gaps(table)
-        return {} if self._allow_gaps else gaps
+        return {} if self._marks else gaps
 
     def learn(self, table: Table, rows: Ints) -> Floats:
         """Learn levels and transforms from the training `rows`, and return their matrix."""
@@ -63,6 +64,12 @@ class Layout:
             if key[0] == "~":
                 expression.vector(table, present).numbers()
             factor = learn_factor(key[1:], expression, value, self._terms.categories.get(key))
+            if (
+                self._marks
+                and isinstance(factor, Categorical)
+                and key not in self._terms.categories
+            ):
+                factor.refuse_as_mark()
             values[key] = _widen(factor.read(value, present, "error")[0], present, rows)
             expression.refuse_row_dependence(table, present, value)
             self._factors[key] = factor
@@ -85,10 +92,10 @@ class Layout:
             else:
                 read = np.empty(0, np.intp)
             values[key] = _widen(read, present, rows)
-        return self._fill(table, rows, values), {} if self._allow_gaps else undefined
+        return self._fill(table, rows, values), {} if self._marks else undefined
 
     def _present(self, key: str, table: Table, rows: Ints) -> Ints:
-        if self._allow_gaps:
+        if self._marks:
             for missing in self._sources[key].gaps(table).values():
                 rows = rows[~missing[rows]]
         return rows

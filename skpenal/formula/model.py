@@ -59,9 +59,10 @@ class FormulaModel(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         For example ``"y ~ age * sex + keep(dose) + cluster(id)"``. A formula is code: it sees the
         frame, formulaic's transforms and `context`.
     estimator : estimator, optional
-        By default ``Surv(...)`` means `CoxAdaptiveElasticNet`, a bar `IVPartialLinearScreener`,
-        and anything else a Gaussian `SPACLassoGLM`. Special terms also reach an estimator that
-        is the ``estimator`` of a wrapper.
+        By default ``Surv(...)`` means `CoxAdaptiveElasticNet`, a bar or ``smooth()``
+        `IVPartialLinearScreener`, ``rater()`` `ConvexEMEvaluator`, and anything else a Gaussian
+        `SPACLassoGLM`. Special terms also reach an estimator that is the ``estimator`` of a
+        wrapper.
     missing : {"drop", "raise"}, default="drop"
         With "drop", `fit` and `score` leave incomplete rows out and warn, and predictions for
         them are NaN.
@@ -147,11 +148,14 @@ class FormulaModel(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
             raise ValueError(f"context must be a dict; got {type(self.context).__name__}.")
         syntax, estimator = read_syntax(self.formula), self._template()
         if isinstance(estimator, type) or not hasattr(estimator, "fit"):
-            raise ValueError(f"estimator must be an instance such as Lasso(); got {estimator!r}.")
+            got = repr(estimator) if isinstance(estimator, str | type) else type(estimator).__name__
+            raise ValueError(
+                f"estimator must be an instance such as SPACLassoGLM(family='binomial'); got {got}."
+            )
         hidden = table.holding(y) if syntax.response is None else []
         terms = read_terms(syntax, table, self.context or {}, hidden)
         check_usable(estimator, terms)
-        return Reader(terms, table, target_of(estimator), allow_gaps=ranks_objects(estimator))
+        return Reader(terms, table, target_of(estimator), marks=ranks_objects(estimator))
 
     def fit(self, X: Any, y: ArrayLike | None = None) -> Self:
         """Fit the estimator.

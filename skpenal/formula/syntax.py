@@ -34,6 +34,10 @@ class Syntax:
     def is_survival(self) -> bool:
         return called(self.response)[0] == "Surv"
 
+    def has_term(self, function: str) -> bool:
+        """Say whether a call of `function` is among the terms before the bar."""
+        return any(called(part)[0] == function for _, part in summands(self.predictors))
+
     def unmask(self, name: str) -> str | None:
         """Return the name in backticks for which `name` stands, if it stands for one."""
         match = _MASKED_NAME.fullmatch(name)
@@ -119,7 +123,7 @@ def _tree(masked: str, quoted: tuple[str, ...]) -> Any:
         reason = _restore(re.sub(r"\x1b\[[\d;]*m", "", str(error)), quoted)
         raise ValueError(
             f"The formula cannot be read. {reason}\nPut a column name in backticks if it has "
-            "spaces or symbols."
+            "spaces or symbols, and a chain of methods in I(...)."
         ) from None
     if tree is None:
         raise ValueError("The formula, or a keep() in it, is empty.")

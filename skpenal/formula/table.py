@@ -26,7 +26,8 @@ class Table:
             if not isinstance(frame, nw.DataFrame):
                 raise TypeError(
                     f"A formula needs a pandas or polars DataFrame; got {type(frame).__name__}. "
-                    "In a Pipeline, call set_output(transform='pandas') on the earlier steps."
+                    "For one row write pandas.DataFrame([row]). In a Pipeline, call "
+                    "set_output(transform='pandas') on the earlier steps."
                 )
         self.names: list[str] = [str(name) for name in np.asarray(frame.columns, dtype=object)]
         stored = self.names

@@ -2,15 +2,18 @@
 
 import ast
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import translate
 from math import prod
 from typing import Any
 
+import numpy as np
 from formulaic.parser.types import Factor, OrderedSet, Term, Token
 
 from skpenal._model.inputs import suggest
+from skpenal.formula.column import quote
 from skpenal.formula.compiler import SPECIALS, Compiler
 from skpenal.formula.expression import Expression
 from skpenal.formula.limits import check_products
@@ -31,6 +34,8 @@ _USAGE = {
     "smooth": "smooth(age)",
     "Surv": "Surv(time, event) or Surv(start, stop, event)",
 }
+#: What R's data sets, reset_index and polars call a saved index.
+_INDEX_NAMES = ("rownames", "row.names", "index", "level_0", "")
 _C_OPTIONS = "lambda contrasts=None, *, levels=None: (contrasts, levels)"
 
 
@@ -92,7 +97,9 @@ class _Reader:
             # a:b after the bar is the same term as b:a before it.
             terms.instruments = [predictors.get(tuple(sorted(key)), key) for key in instruments]
         self._settle_keeps(predictors)
-        self._refuse_leaks()
+        factors = {f for key in (*terms.predictors, *(terms.instruments or ())) for f in key}
+        self._refuse_leaks(factors)
+        self._check_saved_index({f[1:] for f in factors if f[0] == "$"} - self.written)
         return terms
 
     def _read_response(self, node: Any) -> None:
@@ -290,19 +297,30 @@ class _Reader:
             kept.update(map(predictors.get, terms))
         self.terms.kept = [key for key in self.terms.predictors if key in kept]
 
-    def _refuse_leaks(self) -> None:
-        terms = self.terms
-        factors = {f for key in (*terms.predictors, *(terms.instruments or ())) for f in key}
+    def _refuse_leaks(self, factors: set[str]) -> None:
         for role in ("y", "stop", "event", "smooth"):
-            for expression in terms.roles.get(role, []):
+            for expression in self.terms.roles.get(role, []):
                 if {"$" + expression.name, "=" + expression.name} & factors:
                     what = "the variable of smooth()" if role == "smooth" else "the response"
                     raise ValueError(f"{expression.name!r} is {what}, so it cannot be a term too.")
-        if "$Unnamed: 0" in factors and "Unnamed: 0" not in self.written:
+
+    def _check_saved_index(self, unwritten: set[str]) -> None:
+        """Object to row numbers that ``.`` brought in: in a sorted frame they predict well."""
+        if "Unnamed: 0" in unwritten:
             raise ValueError(
                 "The column 'Unnamed: 0' looks like a saved row index. Read the file with "
                 "index_col=0, write '- `Unnamed: 0`', or rename it if it is a predictor."
             )
+        for name in sorted(unwritten.intersection(_INDEX_NAMES)):
+            column = self.table.column(name)
+            integers = column.kind == "number" and column.values.dtype.kind in "iu"
+            if integers and len(np.unique(column.values)) == self.table.n_rows:
+                warnings.warn(
+                    f"The column {name!r} looks like a saved row index, but the formula makes it a "
+                    f"predictor. Write '- {quote(name)}', or '+ {quote(name)}' if that is meant.",
+                    UserWarning,
+                    stacklevel=6,
+                )
 
 
 def _apply(operator: Any, sides: list[Sum], *more: Any) -> Sum:

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 from sklearn import config_context
 from sklearn.base import is_classifier, is_regressor
+from sklearn.pipeline import Pipeline
 
 import skpenal
 from skpenal._model.folds import make_folds
@@ -35,7 +36,12 @@ _USERS = {
 
 def default_estimator(syntax: Syntax) -> Any:
     """Return the estimator that a formula implies."""
-    name = _COX if syntax.is_survival else _GLM if syntax.instruments is None else _SCREENER
+    if syntax.is_survival:
+        name = _COX
+    elif syntax.instruments is not None or syntax.has_term("smooth"):
+        name = _SCREENER
+    else:
+        name = _EVALUATOR if syntax.has_term("rater") else _GLM
     return getattr(skpenal, name)()
 
 
@@ -76,7 +82,8 @@ def check_usable(estimator: Any, terms: Terms) -> None:
     for role in ["instruments"] * (terms.instruments is not None) + wanted:
         if role in _USERS and role not in usable:
             term, users = _USERS[role]
-            raise ValueError(f"{name} cannot use {term}. Pass estimator={users}, which can.")
+            steps = " Put the other steps before the FormulaModel." * isinstance(core, Pipeline)
+            raise ValueError(f"{name} cannot use {term}. Pass estimator={users}, which can.{steps}")
     if "entry" in usable and "y" in terms.roles:
         raise ValueError(f"{name} needs Surv(time, event) as the formula's left side.")
     if not terms.intercept and settings.get("fit_intercept", True):

@@ -49,6 +49,48 @@ def test_a_gap_under_a_transform_drops_its_row(df, record, term):
         assert_allclose(record(f"y ~ {term}", df).X_, expected)
 
 
+@pytest.mark.parametrize(
+    ("term", "dropped"),
+    [
+        ("I(a.fillna(0) + (b > 0))", [9]),
+        ("I(a.fillna(0) * b)", [9]),
+        ("I(a.notna() & (a > 0))", []),
+        ("a.fillna(b)", []),
+        ("np.where(a.isna(), b, a)", []),
+        ("np.nan_to_num(a + b)", []),
+        ("a.map(np.isnan)", []),
+        ("g.fillna('unknown')", []),
+        ("I(g.str.len().fillna(0))", []),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Dropped 1 of 120")
+def test_a_term_keeps_only_the_gaps_that_it_fills(df, recorder, term, dropped):
+    df.loc[5, ["a", "g"]], df.loc[9, "b"] = np.nan, np.nan
+    model = FormulaModel(f"y ~ {term}", recorder).fit(df)
+    assert np.setdiff1d(df.index, model.rows_).tolist() == dropped
+
+
+@pytest.mark.parametrize(
+    "term", ["a.fillna(a.mean())", "a.fillna(a.median())", "a.fillna(a.shift())"]
+)
+def test_gaps_filled_from_other_rows_are_refused(df, record, term):
+    df.loc[5, "a"] = np.nan
+    with pytest.raises(ValueError, match=r"depends on the other rows.*fixed number"):
+        record(f"y ~ {term}", df)
+
+
+@pytest.mark.parametrize("name", ["rownames", "index"])
+def test_row_numbers_under_a_dot_are_pointed_out(df, record, name):
+    frame = df[["y", "a"]].assign(**{name: df.index + 1})
+    with pytest.warns(UserWarning, match=f"saved row index.*'- {name}'") as caught:
+        FormulaModel("y ~ .").fit(frame)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert record(f"y ~ . - {name}", frame).X_.columns.tolist() == ["a"]
+    assert name in record(f"y ~ . + {name}", frame).X_
+    for measured in (df["w"], df["k"]):
+        assert name in record("y ~ .", frame.assign(**{name: measured})).X_
+
+
 def test_missing_raise_and_empty_columns(df):
     model = least_squares("y ~ a + b", missing="raise").fit(df)
     holed = df.assign(a=df["a"].mask(df.index == 4))
@@ -129,6 +171,12 @@ def test_a_stray_word_in_numbers_is_shown(df, stray, formula):
     for method in (fitted.score, fitted.fit):
         with pytest.raises(ValueError, match=f"'a' .*'{stray}'"):
             method(df)
+
+
+def test_a_stray_word_is_shown_when_arithmetic_follows_a_method(df, record):
+    df["a"] = df["a"].astype(str).mask(df.index == 7, "<0.1")
+    with pytest.raises(ValueError, match=r"'a' looks like numbers.*'<0\.1'"):
+        record("y ~ I(a.fillna(0) + b)", df)
 
 
 def test_c_asks_for_levels(df, record):

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Lasso, LinearRegression
+from sklearn.pipeline import make_pipeline
 
 from skpenal import (
     ConvexEMEvaluator,
@@ -133,6 +134,11 @@ def test_expressions(df, record):
     assert abs(np.corrcoef(X.iloc[:, -1], df["h"] == "m")[0, 1]) == pytest.approx(1)
 
 
+def test_a_caret_between_conditions_is_exclusive_or(df, record):
+    X = record("y ~ I((a > 0) ^ (0 < b))", df).X_
+    assert_array_equal(X.iloc[:, 0], (df["a"] > 0) != (df["b"] > 0))
+
+
 def test_no_intercept_needs_an_estimator_without_one(df):
     model = FormulaModel("y ~ 0 + g", LinearRegression(fit_intercept=False)).fit(df)
     assert_allclose(model.estimator_.coef_, df.groupby("g")["y"].mean())
@@ -162,12 +168,16 @@ def test_the_callers_variables_are_invisible(df):
         ("y ~ a +", "cannot be read"),
         ("y ~ log(`a`", "cannot be read"),
         ("y ~ a b", "backticks"),
+        ("y ~ a.abs().round()", r"chain of methods in I\("),
         ("y ~ log(a b)", "not valid Python"),
         ("", "empty"),
         (None, "must be text"),
         ("y ~ 2:a", "not a term"),
         ("y ~ 'a'", "'a' is not a term"),
         ("y ~ a^2", r"I\(x\*\*2\)"),
+        ("y ~ I(a^2)", r"not a power. Write \*\*"),
+        ("y ~ I(w^-1 + 3)", "not a power"),
+        ("y ~ a + offset(log(w / (10^5)))", "not a power"),
         ("y ~ (a + b)**z", "whole order"),
         ("y ~ (a - a):b", "has no terms"),
         ("y + t ~ a", "left side must be one"),
@@ -209,6 +219,7 @@ def test_the_callers_variables_are_invisible(df):
         ("y ~ I(a > a.median())", "depends on the other rows"),
         ("y ~ I(a / a.std())", "depends on the other rows"),
         ("y ~ C(a.rank() > 60)", "depends on the other rows"),
+        ("y ~ np.where(a > 2, a.mean(), a)", "depends on the other rows"),
         ("y ~ np.gradient(a)", "depends on the other rows"),
         ("y ~ a + offset(log(w / w.sum()))", "depends on the other rows"),
     ],
@@ -222,8 +233,9 @@ def test_faulty_formulas(df, record, formula, message):
     ("formula", "estimator", "message"),
     [
         ("y ~ a + strata(g)", None, "CoxAdaptiveElasticNet"),
-        ("y ~ a + smooth(b)", None, "IVPartialLinearScreener"),
-        ("id ~ a + b + rater(k)", None, "ConvexEMEvaluator"),
+        ("y ~ a + smooth(b)", SPACLassoGLM(), "IVPartialLinearScreener"),
+        ("id ~ a + b + rater(k)", SPACLassoGLM(), "ConvexEMEvaluator"),
+        ("y ~ a + cluster(id)", make_pipeline(SPACLassoGLM()), "steps before the FormulaModel"),
         ("g ~ a", None, "binomial"),
         ("y ~ a | z", SPACLassoGLM(), "IVPartialLinearScreener"),
         ("Surv(t, d) ~ a", SPACLassoGLM(), "CoxAdaptiveElasticNet"),
@@ -236,6 +248,8 @@ def test_faulty_formulas(df, record, formula, message):
         ("y ~ a + cluster(id)", Lasso(), "Lasso cannot use cluster.*SPACLassoGLM"),
         ("y ~ keep(a) + b", SPACLassoGLM(keep=["b"]), "Both the formula and the estimator"),
         ("y ~ a", Lasso, "must be an instance"),
+        ("d ~ a", "binomial", r"SPACLassoGLM\(family='binomial'\); got 'binomial'"),
+        ("y ~ a", pd.DataFrame({"a": [1]}), r"got DataFrame\.$"),
     ],
 )
 def test_a_term_the_estimator_cannot_use_names_one_that_can(df, formula, estimator, message):

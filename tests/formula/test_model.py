@@ -1,6 +1,8 @@
 """FormulaModel beside array fits, and as a scikit-learn estimator."""
 
 import pickle
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -162,6 +164,44 @@ def test_evaluator_equals_the_array_fit_and_uses_rows_with_missing_marks(reviews
         pd.testing.assert_frame_equal(model.ranking(reviews.head(40)), expected)
     for train, test in model.split(reviews):
         assert set(y[train]).isdisjoint(y[test])
+
+
+def test_the_readmes_models_fit_as_written(panel, reviews):
+    readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
+    frame = panel.assign(start=0, stop=panel.days, dead=panel.smoke, sex=panel.h, centre=panel.k)
+    frame = frame.assign(patient=panel.id, bmi=panel.y + 3 * panel.b)
+    frame = frame.assign(rs1=panel.b, gene_1=panel.b + panel.w)
+    survival = frame[["start", "stop", "dead", "age", "sex", "b", "centre", "patient"]]
+    lines = re.findall(r"^FormulaModel\(.*", readme, re.MULTILINE)
+    models = [
+        eval(line).fit(data)
+        for line, data in zip(lines, [frame, survival, frame, reviews], strict=True)
+    ]
+    assert is_classifier(models[0])
+    assert [type(model.estimator_) for model in models[1:]] == [
+        CoxAdaptiveElasticNet,
+        IVPartialLinearScreener,
+        ConvexEMEvaluator,
+    ]
+
+
+def test_rater_and_smooth_choose_their_estimators(reviews):
+    model = FormulaModel("proposal ~ . + rater(reviewer)").fit(reviews)
+    direct = ConvexEMEvaluator().fit(reviews.iloc[:, :3], reviews.proposal, rater=reviews.reviewer)
+    pd.testing.assert_frame_equal(model.ranking(), direct.ranking())
+    model = FormulaModel("impact ~ novelty + smooth(rigour)").fit(reviews)
+    assert isinstance(model.estimator_, IVPartialLinearScreener)
+
+
+@pytest.mark.parametrize("dtype", [str, "category"])
+def test_marks_in_words_do_not_become_a_criterion_for_each_word(reviews, dtype):
+    grade = pd.qcut(reviews.pop("impact"), 3, labels=["poor", "fair", "good"])
+    reviews["impact"], reviews["sound"] = grade.astype(dtype), np.where(grade > "poor", "yes", "no")
+    with pytest.raises(ValueError, match=r"Marks must be numbers, but 'impact' holds .*'fair'"):
+        FormulaModel("proposal ~ novelty + impact + rater(reviewer)").fit(reviews)
+    mark = "I(impact.map({'poor': 0, 'fair': 1, 'good': 2}).astype(float))"
+    model = FormulaModel(f"proposal ~ novelty + {mark} + sound + rater(reviewer)").fit(reviews)
+    assert_array_equal(model.design(reviews).X.iloc[:, 1:], np.c_[grade.cat.codes, grade > "poor"])
 
 
 def test_other_libraries_estimators(df):
