@@ -67,7 +67,8 @@ def set_log_axis(ax: Axes, ratio: float) -> None:
     # The default labels of a short logarithmic axis read like 6 x 10^-1, and run into each other.
     if ratio < 300:
         even = MaxNLocator(6, steps=[1, 2, 2.5, 5, 10])  # steps that put a tick on 1
-        ax.xaxis.set_major_locator(even if ratio < 5 else LogLocator(subs=(1, 2, 5)))
+        rounded = LogLocator(subs=(1, 2, 5) if ratio < 30 else (1, 3))  # at most five ticks
+        ax.xaxis.set_major_locator(even if ratio < 5 else rounded)
         ax.xaxis.set_major_formatter("{x:.8g}")
         ax.xaxis.set_minor_locator(NullLocator())
 

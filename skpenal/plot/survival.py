@@ -1,6 +1,7 @@
 """Survival curves."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.utils import _safe_indexing, check_consistent_length, gen_batches, 
 from skpenal._model.inputs import check_number, encode_ids, suggest
 from skpenal._solver.arrays import Floats, Ints
 from skpenal.formula import Design
+from skpenal.formula.column import Column
 from skpenal.plot.canvas import Display, add_legend, line_style
 from skpenal.plot.fitted import Fitted
 
@@ -77,7 +79,7 @@ class SurvivalDisplay(Display):
         groups : int, str or array-like of shape (n_samples,), optional
             The rows whose curves are averaged: a number of groups by quantiles of the risk score,
             a column of X, or labels. By default up to 10 rows each get a curve, and more are put
-            in 4 risk groups.
+            in 4 risk groups. Rows with no label are left out, with a warning.
         strata, offset : array-like of shape (n_samples,), optional
             Needed if `fit` had them, unless a formula reads them from X.
         ax : matplotlib Axes, optional
@@ -92,13 +94,8 @@ class SurvivalDisplay(Display):
         fitted = Fitted(estimator, cls, "CoxAdaptiveElasticNet")
         model, n_rows = fitted.estimator, np.shape(X)[0]
         design = fitted.read(X, "predict_survival_function", strata=strata, offset=offset)
-        check_consistent_length(design.X, *design.arguments.values())
-        if len(design.rows) < n_rows:
-            warnings.warn(
-                f"{n_rows - len(design.rows):,} of {n_rows:,} rows lack a value that the formula "
-                "needs, and are in no curve.",
-                stacklevel=2,
-            )
+        design = replace(design, X=indexable(design.X, *design.arguments.values())[0])
+        _warn_of_gaps(n_rows - len(design.rows), n_rows, "a value that the formula needs")
         if groups is None and n_rows <= MAX_ROWS:
             index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(n_rows)
             codes, names = np.arange(len(design.rows)), index[design.rows].to_flat_index()
@@ -107,7 +104,9 @@ class SurvivalDisplay(Display):
                 risk = model.predict(design.X, offset=design.arguments.get("offset"))
                 codes, levels = _risk_groups(risk, 4 if groups is None else groups)
             else:
-                codes, levels = _labelled_groups(X, groups, design.rows)
+                labels = _labels(X, groups)
+                design = _with_labels(design, labels)
+                codes, levels = _labelled_groups(labels, design.rows)
             sizes = zip(levels, np.bincount(codes), strict=True)
             names = pd.Index([f"{level} (n={size:,})" for level, size in sizes], name=levels.name)
 
@@ -146,6 +145,17 @@ class SurvivalDisplay(Display):
         return self
 
 
+def _warn_of_gaps(count: int, n_rows: int, what: str, stacklevel: int = 3) -> None:
+    if count:
+        message = f"{count:,} of {n_rows:,} rows lack {what}, and are in no curve."
+        warnings.warn(message, stacklevel=stacklevel)
+
+
+def _take(design: Design, which: Any) -> Design:
+    arguments = {name: _safe_indexing(values, which) for name, values in design.arguments.items()}
+    return Design(_safe_indexing(design.X, which), None, arguments, design.rows[which])
+
+
 def _risk_groups(risk: Floats, count: Any) -> tuple[Ints, pd.Index]:
     """Return each row's group by quantiles of risk, and the groups' names. Ties stay together."""
     check_number("groups", count, 1, MAX_GROUPS, integer=True)
@@ -157,8 +167,8 @@ def _risk_groups(risk: Floats, count: Any) -> tuple[Ints, pd.Index]:
     return codes, pd.Index(["1, lowest", *middle, f"{len(present)}, highest"], name="Risk group")
 
 
-def _labelled_groups(X: Any, groups: Any, rows: Ints) -> tuple[Ints, pd.Index]:
-    """Return the group of each of `rows`, and the groups' names."""
+def _labels(X: Any, groups: Any) -> Any:
+    """Return a label for each row of X, given the labels or the name of their column."""
     if isinstance(groups, str):
         columns = list(getattr(X, "columns", []))
         if groups not in columns:
@@ -167,6 +177,21 @@ def _labelled_groups(X: Any, groups: Any, rows: Ints) -> tuple[Ints, pd.Index]:
             )
         groups = X[groups]
     check_consistent_length(X, groups)
+    return groups
+
+
+def _with_labels(design: Design, labels: Any) -> Design:
+    """Return the design without the rows whose label is missing."""
+    missing = Column.read("groups", pd.Series(np.ravel(np.asarray(labels, dtype=object)))).missing
+    kept = np.flatnonzero(~missing[design.rows])
+    if not len(kept):
+        raise ValueError("groups is missing in every row that could be drawn.")
+    _warn_of_gaps(len(design.rows) - len(kept), len(missing), "a group", stacklevel=4)
+    return design if len(kept) == len(design.rows) else _take(design, kept)
+
+
+def _labelled_groups(groups: Any, rows: Ints) -> tuple[Ints, pd.Index]:
+    """Return the group of each of `rows`, and the groups' names."""
     codes, levels = encode_ids("groups", _safe_indexing(groups, rows), len(rows))
     if len(levels) > MAX_GROUPS:
         raise ValueError(
@@ -178,11 +203,10 @@ def _labelled_groups(X: Any, groups: Any, rows: Ints) -> tuple[Ints, pd.Index]:
 
 def _mean_curves(model: Any, design: Design, codes: Ints, times: Floats) -> Floats:
     """Return each group's mean curve, without ever holding the curves of all rows."""
-    (X,) = indexable(design.X)
     members = np.eye(codes.max() + 1)
     sums = np.zeros((len(members), len(times)))
     for batch in gen_batches(len(codes), 4096):
-        arguments = {name: _safe_indexing(v, batch) for name, v in design.arguments.items()}
-        table = model.predict_survival_function(_safe_indexing(X, batch), times=times, **arguments)
+        part = _take(design, batch)
+        table = model.predict_survival_function(part.X, times=times, **part.arguments)
         sums += members[:, codes[batch]] @ table
     return sums / np.bincount(codes)[:, None]

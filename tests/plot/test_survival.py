@@ -53,6 +53,17 @@ def test_incomplete_rows_are_left_out_with_their_labels(cox, frame):
         SurvivalDisplay.from_estimator(cox, holed.head())
 
 
+@pytest.mark.parametrize("gap", [None, " "])
+def test_rows_with_no_group_are_left_out(cox, frame, gap):
+    holed = frame.assign(arm=frame.site.mask(frame.index < 3, gap))
+    with pytest.warns(UserWarning, match="3 of 200 rows lack a group"):
+        curves = SurvivalDisplay.from_estimator(cox, holed, groups="arm").curves
+    expected = SurvivalDisplay.from_estimator(cox, holed[3:], groups="arm").curves
+    pd.testing.assert_frame_equal(curves, expected)
+    with pytest.raises(ValueError, match="missing in every row"):
+        SurvivalDisplay.from_estimator(cox, holed[:3], groups="arm")
+
+
 def test_a_large_sparse_sample_with_strata_and_offsets():
     X, y, _ = make_grouped_survival(4500)
     extras = {"strata": np.arange(4500) % 2, "offset": X[:, 0]}

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import pyplot as plt
 
 from skpenal import SPACLassoGLM
 from skpenal.plot import TuningDisplay
@@ -34,6 +35,19 @@ def test_overfitted_models_do_not_flatten_the_curve():
     results = pd.DataFrame({"alpha": np.geomspace(1, 1e-3, 7)} | columns)
     low, high = TuningDisplay(results).plot().ax_.get_ylim()
     assert 2 < low < 2.9 < 5.1 < high < 20
+
+
+@pytest.mark.parametrize("ratio", [10, 29, 100, 290, 1000])
+def test_alpha_labels_do_not_overlap_on_a_narrow_axis(ratio):
+    criterion = np.arange(5.0)
+    columns = {"n_selected": 1, "criterion": criterion, "std_err": 0.1, "chosen": criterion == 0}
+    results = pd.DataFrame({"alpha": np.geomspace(5e-4 * ratio, 5e-4, 5)} | columns)
+    ax = plt.figure(figsize=(4, 3)).add_axes((0.1, 0.2, 0.8, 0.7))
+    TuningDisplay(results).plot(ax).figure_.draw_without_rendering()
+    labels = [t for t in ax.get_xticklabels() if 4.9e-4 < t.get_position()[0] < 5.1e-4 * ratio]
+    boxes = [label.get_window_extent() for label in labels]
+    assert len(boxes) >= 3
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)
 
 
 def test_an_untuned_model_is_refused(X, frame):
