@@ -38,5 +38,5 @@ print(stability.summary().query("candidate").head())
 # %%
 # Survival curves, averaged over groups of patients of like risk:
 
-SurvivalDisplay.from_estimator(model, patients)
+SurvivalDisplay.from_estimator(model, patients).ax_.set_xlabel("Years")
 plt.show()

@@ -51,5 +51,5 @@ print(f"Held-out concordance: {scores.mean():.2f}")
 # %%
 # New patients are rows of a frame. Here is one patient at four levels of bilirubin.
 patients = complete.iloc[[1] * 4].assign(bili=[0.5, 1.5, 4, 12])
-SurvivalDisplay.from_estimator(model, patients, groups="bili")
+SurvivalDisplay.from_estimator(model, patients, groups="bili").ax_.set_xlabel("Years")
 plt.show()

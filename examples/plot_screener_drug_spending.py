@@ -12,10 +12,10 @@ Quality), as prepared for *Microeconometrics Using Stata* and packaged in linear
 """
 
 import matplotlib.pyplot as plt
-import numpy as np
 from linearmodels.datasets import meps
 
 from skpenal import IVPartialLinearScreener
+from skpenal.plot import SmoothDisplay
 
 instruments = ["ssiratio", "multlc"]
 exogenous = ["totchr", "female", "blhisp", "linc", "marry", "msa", "fph", "priolist", "educyr"]
@@ -43,10 +43,6 @@ effects[effects.any(axis=1)].iloc[::-1].plot.barh(ax=left)
 left.axvline(0, color="black", linewidth=0.8)
 left.set(xlabel="Effect on log spending", ylabel="")
 
-ages = np.linspace(*screener.smooth_range_, 100)
-remainder = (y - X @ screener.coef_).groupby(X["age"]).mean()
-right.plot(remainder, "o", color="lightgray", label="mean at each age")
-right.plot(ages, screener.predict_smooth(ages), label="estimate of g")
+SmoothDisplay.from_estimator(screener, X, y, ax=right)
 right.set(xlabel="Age", ylabel="Log spending less the linear part")
-right.legend()
 plt.show()
