@@ -1,7 +1,8 @@
 """Time and memory of IVPartialLinearScreener beside scikit-learn's f_regression.
 
 ``python benchmarks/screener_speed.py`` screens a million columns, and needs about 14 GB, most of
-it for f_regression. With the argument ``scaling`` it multiplies rows and columns by ten instead.
+it for f_regression. With the argument ``scaling`` it multiplies each dimension by ten instead, and
+with ``tall`` the rows of a narrow table.
 """
 
 import sys
@@ -60,9 +61,19 @@ def scaling(screener):
         print(f"rows, columns, instruments {shape}: {elapsed:.2f} s, {elapsed / base:.1f} x")
 
 
+def tall(screener):
+    base = None
+    for n_rows in [100_000, 1_000_000]:
+        data = make_endogenous(n_rows, 20, 30)
+        elapsed = seconds(screener.fit, data.X, data.y, Z=data.Z, u=data.u)
+        base = base or elapsed
+        print(f"{n_rows} rows, 20 columns, 30 instruments: {elapsed:.2f} s, {elapsed / base:.1f} x")
+
+
 if __name__ == "__main__":
     screener = IVPartialLinearScreener()
     X, y, extras = simulate(400, 1000, 100)
     with threadpool_limits(1):
         screener.fit(X, y, **extras)  # loads the compiled kernels
-        (scaling if "scaling" in sys.argv else million_columns)(screener)
+        tables = {"": million_columns, "scaling": scaling, "tall": tall}
+        tables["".join(sys.argv[1:])](screener)
