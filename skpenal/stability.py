@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
@@ -25,11 +25,13 @@ from skpenal._model.inputs import (
 from skpenal._model.parallel import map_tasks
 from skpenal._model.paths import X_FORMAT, column_weights
 from skpenal._model.weights import resolve_weights
-from skpenal._solver.arrays import Bools, Floats, Matrix
+from skpenal._solver.arrays import Bools, Floats, Ints, Matrix
 from skpenal._solver.design import NonFiniteColumnError, make_design
 
 #: Arguments of fit that hold a value for each row.
 _ROW_ARGUMENTS = ("sample_weight", "offset", "time", "strata", "entry", "Z", "u", "rater")
+#: Draws of one split. If a good one exists, each finds it about half of the time or more.
+_MAX_DRAWS = 40
 
 
 def false_selection_bound(
@@ -50,6 +52,34 @@ def false_selection_bound(
             valid = (level > 0.5 + min(rate**2, step + 0.75 * rate**2)) & (level > 0.5 + 1.5 * step)
             factor = np.where(valid, np.where(level <= 0.75, low, high), factor)
     return n_selected * np.minimum(factor * rate if rate else 0, 1 / level)
+
+
+def _draw_halves(
+    n_pairs: int, y: NDArray[Any], cluster: Ints | None, classes: bool, rng: np.random.RandomState
+) -> list[Bools]:
+    """Return masks of rows in complementary pairs, with events or classes shared evenly."""
+    balance = None
+    if y.dtype.names:
+        balance = y[y.dtype.names[0]]
+    elif classes:
+        balance = encode_ids("y", y, len(y))[0]
+
+    def can_be_fitted(half: Bools) -> bool:
+        if y.dtype.names:
+            return bool(y[y.dtype.names[0]][half].any())
+        return len(pd.unique(y[half].ravel())) > 1
+
+    halves, n_draws = [], _MAX_DRAWS
+    for _ in range(n_pairs):
+        # Where y is nearly constant, one unlucky split would otherwise end the whole selection.
+        for _ in range(n_draws):
+            half = deal_units(2, len(y), cluster=cluster, balance=balance, random_state=rng) == 0
+            if can_be_fitted(half) and can_be_fitted(~half):
+                break
+        else:
+            n_draws = 1  # no split will do, and the estimator is left to say so
+        halves += [half, ~half]
+    return halves
 
 
 def _check_rows(name: str, values: Any, n_rows: int) -> None:
@@ -212,16 +242,9 @@ class StabilitySelection(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         estimator, arguments = self._prepare(params, codes, n_rows)
         kept, self.candidates_ = self._roles(X)
 
-        balance = None
-        if y.dtype.names:
-            balance = y[y.dtype.names[0]]
-        elif is_classifier(estimator):
-            balance = encode_ids("y", y, n_rows)[0]
         rng, names = check_random_state(self.random_state), getattr(self, "feature_names_in_", None)
-        tasks = []
-        for _ in range(self.n_resamples // 2):
-            half = deal_units(2, n_rows, cluster=codes, balance=balance, random_state=rng) == 0
-            tasks += [(estimator, X, names, y, arguments, rows) for rows in (half, ~half)]
+        halves = _draw_halves(self.n_resamples // 2, y, codes, is_classifier(estimator), rng)
+        tasks = [(estimator, X, names, y, arguments, half) for half in halves]
         with warnings.catch_warnings():
             # Only the selection is used, so doubts about a half-sample's effects do not matter.
             warnings.filterwarnings(

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import config_context
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.linear_model import Lasso, LinearRegression
@@ -30,6 +30,7 @@ def linear(n=80, p=12, seed=0):
     return X, 2 * X[:, 0] - 2 * X[:, 1] + rng.standard_normal(n)
 
 
+# Two resamples stand in for the default 100, with which these checks take minutes.
 @pytest.mark.filterwarnings("ignore:No features were selected")
 @parametrize_with_checks([StabilitySelection(SPACLassoGLM(), n_resamples=2)])
 def test_scikit_learn_checks(estimator, check):
@@ -75,6 +76,17 @@ def test_events_are_balanced(spy):
     rows = np.arange(40)
     StabilitySelection(spy, 10).fit(np.c_[rows, rows], Surv.from_arrays(rows < 6, rows + 1))
     assert {call["y"]["event"].sum() for call in spy.calls} == {3}
+
+
+@pytest.mark.parametrize("survival", [False, True])
+def test_a_rare_outcome_reaches_both_halves(spy, survival):
+    class Regressor(RegressorMixin, BaseEstimator):
+        calls, fit = spy.calls, type(spy).fit
+
+    rows = np.arange(41)
+    y = Surv.from_arrays(rows < 2, rows + 1) if survival else 3.0 * (rows < 2)
+    StabilitySelection(Regressor()).fit(np.c_[rows, rows], y)
+    assert [np.sum(call["rows"] < 2) for call in spy.calls] == [1] * 100
 
 
 def test_bounds_by_hand():
