@@ -67,7 +67,7 @@ def _draw_halves(
     def can_be_fitted(half: Bools) -> bool:
         if y.dtype.names:
             return bool(y[y.dtype.names[0]][half].any())
-        return len(pd.unique(y[half].ravel())) > 1
+        return bool((y[half] != y[half.argmax()]).any())
 
     halves, n_draws = [], _MAX_DRAWS
     for _ in range(n_pairs):
@@ -236,11 +236,13 @@ class StabilitySelection(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         X = validate_data(self, X, ensure_min_samples=4, **X_FORMAT | {"accept_sparse": "csr"})
         n_rows, y = X.shape[0], np.asarray(y)
         _check_rows("y", y, n_rows)
+        if not y.dtype.names and len(missing := np.argwhere(pd.isna(y))):
+            raise ValueError(f"y holds NaN in row {missing[0, 0]}. Drop such rows first.")
         codes = None if cluster is None else encode_ids("cluster", cluster, n_rows)[0]
         if codes is not None and codes.max() == 0:
             raise ValueError("Half-samples need at least 2 clusters; got 1.")
         estimator, arguments = self._prepare(params, codes, n_rows)
-        kept, self.candidates_ = self._roles(X)
+        kept, self.candidates_ = self._roles(X, estimator)
 
         rng, names = check_random_state(self.random_state), getattr(self, "feature_names_in_", None)
         halves = _draw_halves(self.n_resamples // 2, y, codes, is_classifier(estimator), rng)
@@ -297,13 +299,15 @@ class StabilitySelection(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             estimator.set_params(weight_type="frequency" if weights.counts else "sampling")
         return estimator, arguments
 
-    def _roles(self, X: Matrix) -> tuple[Bools, Bools]:
+    def _roles(self, X: Matrix, estimator: Any) -> tuple[Bools, Bools]:
         """Return which columns are always selected, and which compete for selection."""
-        settings = self.estimator.get_params(deep=False)
-        keep, instruments, exogenous, smooth = (
-            np.isin(np.arange(X.shape[1]), column_positions(self, name, settings.get(name)))
-            for name in ("keep", "instruments", "exogenous", "smooth")
-        )
+        settings, masks = estimator.get_params(deep=False), []
+        for name in ("keep", "instruments", "exogenous", "smooth"):
+            positions = column_positions(self, name, settings.get(name))
+            masks.append(np.isin(np.arange(X.shape[1]), positions))
+            if len(positions) and sparse.issparse(X):  # sparse halves carry no column names
+                estimator.set_params(**{name: positions})
+        keep, instruments, exogenous, smooth = masks
         factor = column_weights("penalty_factor", settings.get("penalty_factor"), X.shape[1])
         kept = keep | (factor == 0)
         try:

@@ -128,6 +128,14 @@ def test_only_real_candidates_count_towards_the_bound():
     assert selector.n_selected_ == pytest.approx(selector.frequencies_.sum() - 1)
 
 
+def test_a_sparse_frame_keeps_its_names():
+    X, y = linear()
+    frame = pd.DataFrame(X).add_prefix("x").astype(pd.SparseDtype(float, 0))
+    selector = StabilitySelection(SPACLassoGLM(keep=["x3"]), 4).fit(frame, y.astype(">f8"))
+    assert list(selector.get_feature_names_out()) == ["x0", "x1", "x3"]
+    assert selector.estimator.keep == ["x3"]
+
+
 def test_the_meaning_of_weights_is_settled_on_all_rows():
     X, y = linear()
     weights = np.r_[0.5, np.full(79, 40.0)]  # the half without the first looks like counts
@@ -190,6 +198,7 @@ def test_screener_with_instruments_given_either_way():
         ({}, {"y": np.ones(79)}, "each of 80 rows"),
         ({}, {"offset": np.zeros(40)}, "offset must cover each of 80 rows"),
         ({}, {"X": pd.DataFrame({"a": range(80), "b": np.nan})}, "'b'.*NaN"),
+        ({}, {"y": [*range(79), pd.NA]}, "NaN in row 79"),
         ({}, {"y": np.eye(80)[0]}, "(?s)constant response.*half-sample"),
     ],
 )
