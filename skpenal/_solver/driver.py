@@ -60,7 +60,10 @@ class PathSolver:
         coef[self._start.columns] = self._start.coefs[-1]
         coef[n_columns:] = self._start.intercepts[-1] - problem.intercept_shift
         self._set = WorkingSet(weights, required, coef)
-        single = tol >= 1e-6 and 1e-8 < self._unit < 1e8 and penalty.l1.any()
+        rough = tol >= 1e-6 and penalty.l1.any()
+        single = 1e-8 < self._unit < 1e8 and (
+            rough or (n_alphas == 1 and not design.copies_cheaply)
+        )
         self._use(design.fast_dtype if single else np.float64)
 
         space, points = self._newton.space, self._set
@@ -91,6 +94,11 @@ class PathSolver:
         self.__dict__.pop("_newton", None)  # the old copy of X goes before the new one comes
         self._newton = Newton(self.problem.workspace(dtype, self._n_alphas))
         self._set.attach(self._newton.space)
+
+    def _sharpen(self, *, stalled: bool) -> None:
+        """Move to more exact arithmetic, without doubling a large copy of X if that can be."""
+        if stalled or self.problem.design.copies_cheaply or not self._newton.space.refine():
+            self._use(np.float64)
 
     def alpha_max(self) -> float:
         """Return the smallest alpha with no penalised coefficient; call it before solving.
@@ -144,8 +152,6 @@ class PathSolver:
             return min(reached + (50 if design.n_columns < 250 else size), len(alphas))
         if design.n_rows > 100_000:  # each model's vectors then rival X in size
             size = int(np.clip(design.n_columns // 4, 4, size))
-        if design.n_rows > 20_000 and self._newton.space.dtype != design.fast_dtype:
-            size //= 2  # the copy of X has doubled
         ahead = alphas[reached : min(reached + size, done + size * 3 // 2)]
         return reached + int(np.count_nonzero(ahead >= BLOCK_SPAN * ahead[:1]))
 
@@ -180,14 +186,16 @@ class PathSolver:
 
     def _solve_block(self, alphas: Floats, rows: slice, n_pending: int, n_iter: Ints) -> Path:
         """Solve on the working set, add to `n_iter`, and return the models that are finished."""
-        points, single = self._set, self._newton.space.dtype == np.float32
+        points, space = self._set, self._newton.space
+        single = space.dtype == np.float32
         l1, l2, reference = self._thresholds(alphas, rows)
-        anchor = points.coefs[-1, : points.size].copy()
-        noise, noise_outside = self._newton.space.begin(anchor, len(l1))
-        if not single:
+        noise, noise_outside = space.begin(points.coefs[-1, : points.size].copy(), len(l1))
+        if space.refined or not single:
             reference = np.maximum(reference, (100 * noise + 1e-15 * self._unit) / self.tol)
-        elif noise > (1 - AIM) * self.tol * reference.min(initial=np.inf):
-            self._use(np.float64)
+        margins = (1 - AIM) * self.tol * reference.min(axis=1, initial=np.inf) - noise
+        if margins.min() < 0:
+            del space
+            self._sharpen(stalled=False)
             return self._solve_block(alphas, rows, n_pending, n_iter)
 
         alphas, n_iter = alphas[rows], n_iter[rows]
@@ -197,7 +205,10 @@ class PathSolver:
         n_iter += steps
         outside, kkt, passed = points.check_outside(alphas, noise_outside)
         kkt = np.maximum(kkt, AIM * self.tol * excess)
-        finished = (passed & (excess <= 1)) | (n_iter >= self.max_iter)
+        solved = excess <= 1
+        if single:
+            solved &= space.noise_at(coefs) <= margins
+        finished = (passed & solved) | (n_iter >= self.max_iter)
         count = len(alphas) if finished.all() else int(finished.argmin())
         points.remember(alphas, coefs, gradients, outside, len(alphas) - count)
 
@@ -208,6 +219,7 @@ class PathSolver:
         intercepts = coefs[:, is_intercept].sum(axis=1) + self.problem.intercept_shift
         done = slice(count)
         path = Path(alphas[done], order[used], coefs[:, used], intercepts, kkt[done], n_iter[done])
-        if single and (excess > 1).any():
-            self._use(np.float64)
+        if single and not solved.all():
+            del space
+            self._sharpen(stalled=bool((excess > 1).any()))
         return path

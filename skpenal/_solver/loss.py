@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from skpenal._solver.arrays import Floats
+from skpenal._solver.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,9 @@ class Loss(Protocol):
     def curvature(self, predictor: Floats) -> Curvature:
         """Return the Hessian at one linear predictor."""
 
+    def compact(self) -> tuple[Ints, "Loss"]:
+        """Return the rows that count, in the order that is fastest, and the same loss on them."""
+
 
 class LeastSquares:
     """Half the mean squared error under `weights` that sum to 1."""
@@ -69,3 +72,10 @@ class LeastSquares:
 
     def curvature(self, predictor: Floats) -> Curvature:
         return Curvature(self.weights)
+
+    def compact(self) -> tuple[Ints, Loss]:
+        rows = np.flatnonzero(self.weights)
+        if len(rows) == len(self.weights):
+            return rows, self
+        intercept = self.intercept is not None
+        return rows, LeastSquares(self.target[rows], self.weights[rows], fit_intercept=intercept)

@@ -17,50 +17,56 @@ PROMPT_STEPS, STALLED_STEPS = 3, 16
 
 
 @kernel
+def _dot(vectors: Floats, a: int, b: int) -> float:
+    total = 0.0
+    for j in range(vectors.shape[1]):
+        total += vectors[a, j] * vectors[b, j]
+    return total
+
+
+@kernel
 def _extrapolate(
     points: Floats,
     gradients: Floats,
     count: int,
     l1: Floats,
     l2: Floats,
+    basis: Floats,
     centre: Floats,
     slope: Floats,
 ) -> None:
-    """Combine the accepted points (newest first) so that the residual on the face is least."""
+    """Combine the accepted points (newest first) so that the residual on the face is least.
+
+    The work array `basis` gets the residual, and then its changes made orthogonal.
+    """
     size = len(centre)
-    basis = np.zeros((count, 3, size))  # changes in the residual, the point and the gradient
     for j in range(size):
         coef = points[0, j]
         centre[j], slope[j] = coef, gradients[0, j]
-        if coef != 0 or l1[j] == 0:
-            basis[0, 0, j] = slope[j] + l2[j] * coef + (l1[j] if coef > 0 else -l1[j])
-        for h in range(1, count):
-            basis[h, 1, j] = points[h - 1, j] - points[h, j]
-            basis[h, 2, j] = gradients[h - 1, j] - gradients[h, j]
-            if coef != 0 or l1[j] == 0:
-                basis[h, 0, j] = basis[h, 2, j] + l2[j] * basis[h, 1, j]
+        residual = slope[j] + l2[j] * coef + np.copysign(l1[j], coef)
+        basis[0, j] = residual * ((coef != 0) | (l1[j] == 0))
+    overlaps, used = np.zeros((HISTORY, HISTORY)), 0
     for h in range(1, count):
-        before = 0.0
         for j in range(size):
-            before += basis[h, 0, j] * basis[h, 0, j]
+            change = gradients[h - 1, j] - gradients[h, j]
+            change += l2[j] * (points[h - 1, j] - points[h, j])
+            basis[h, j] = change * ((points[0, j] != 0) | (l1[j] == 0))
+        before = _dot(basis, h, h)
         for earlier in range(1, h):
-            overlap = 0.0
+            overlap = overlaps[earlier, h] = _dot(basis, h, earlier) / overlaps[earlier, earlier]
             for j in range(size):
-                overlap += basis[h, 0, j] * basis[earlier, 0, j]
-            for part in range(3):
-                for j in range(size):
-                    basis[h, part, j] -= overlap * basis[earlier, part, j]
-        length, overlap = 0.0, 0.0
-        for j in range(size):
-            length += basis[h, 0, j] * basis[h, 0, j]
-            overlap += basis[h, 0, j] * basis[0, 0, j]
-        if not length > 1e-4 * before:
+                basis[h, j] -= overlap * basis[earlier, j]
+        overlaps[h, h] = _dot(basis, h, h)
+        if not overlaps[h, h] > 1e-4 * before:
             break
+        overlaps[h, 0], used = _dot(basis, h, 0) / overlaps[h, h], h
+    for h in range(used, 0, -1):
+        share = overlaps[h, 0]
+        for earlier in range(1, h):
+            overlaps[earlier, 0] -= overlaps[earlier, h] * share
         for j in range(size):
-            centre[j] -= overlap / length * basis[h, 1, j]
-            slope[j] -= overlap / length * basis[h, 2, j]
-            for part in range(3):
-                basis[h, part, j] /= np.sqrt(length)
+            centre[j] -= share * (points[h - 1, j] - points[h, j])
+            slope[j] -= share * (gradients[h - 1, j] - gradients[h, j])
 
 
 @kernel
@@ -86,24 +92,29 @@ def _review(
     and at most `after`, the linearisations at the two ends of the step. A step is accepted if it
     surely descends, or if it probably does and gives the best KKT residual so far.
     """
+    size = coefs.shape[1]
+    work = np.empty((HISTORY, size))
     for row in range(len(members)):
         m = members[row]
         before, after, excess = 0.0, 0.0, 0.0
-        for j in range(coefs.shape[1]):
+        for j in range(size):
             old, new = points[m, 0, j], coefs[m, j]
             penalty = l1s[m, j] * (abs(new) - abs(old))
             before += penalty + (gradients[m, 0, j] + l2s[m, j] * old) * (new - old)
             slope = new_gradients[row, j] + l2s[m, j] * new
             after += penalty + slope * (new - old)
-            excess = max(excess, violation(slope, new, l1s[m, j]) / tolerances[m, j])
+            work[0, j] = violation(slope, new, l1s[m, j]) / tolerances[m, j]
+        for j in range(size):  # a maximum would keep the loop above from being vectorised
+            excess = max(excess, work[0, j])
         finite = np.isfinite(after)
         promising = before + after < 0 and excess < 0.9 * best[m]
         if finite and (excess <= 1 or after <= 0 or promising):
             counts[m] = min(counts[m] + 1, HISTORY)
-            for j in range(coefs.shape[1]):
-                for h in range(counts[m] - 1, 0, -1):
+            for h in range(counts[m] - 1 if excess > 1 else 0, 0, -1):
+                for j in range(size):
                     points[m, h, j] = points[m, h - 1, j]
                     gradients[m, h, j] = gradients[m, h - 1, j]
+            for j in range(size):
                 points[m, 0, j], gradients[m, 0, j] = coefs[m, j], new_gradients[row, j]
             best[m], excesses[m] = min(best[m], excess), excess
             verdicts[m] = DONE if excess <= 1 else STEP
@@ -112,11 +123,13 @@ def _review(
             share = 0.0  # an extrapolated step need not lead downhill at all
             if before < 0:
                 share = max(0.1, 0.9 * before / (before - after)) if finite else 0.1
-            for j in range(coefs.shape[1]):
+            for j in range(size):
                 coefs[m, j] = points[m, 0, j] + share * (coefs[m, j] - points[m, 0, j])
             verdicts[m] = RETRY if before < 0 else STEP
         if verdicts[m] == STEP:
-            _extrapolate(points[m], gradients[m], counts[m], l1s[m], l2s[m], centres[m], slopes[m])
+            _extrapolate(
+                points[m], gradients[m], counts[m], l1s[m], l2s[m], work, centres[m], slopes[m]
+            )
 
 
 class Newton:

@@ -43,8 +43,7 @@ class Problem:
 
     def predict(self, path: Path, rows: Ints | None = None) -> Floats:
         """Return the linear predictors of a path, without any offset, on all rows or on some."""
-        design = self.design.restrict(path.columns)
-        predictors = (design if rows is None else design.on_rows(rows)).predict(path.coefs)
+        predictors = self.design.restrict(path.columns).predict(path.coefs, rows)
         predictors += path.intercepts[:, None]
         return predictors
 

@@ -13,6 +13,9 @@ import numpy as np
 from skpenal._solver.arrays import Floats, Ints
 from skpenal._solver.jit import kernel
 
+#: How far past the minimum along its coordinate a sweep moves a coefficient.
+OVERSHOOT = 1.5
+
 
 class Metric(NamedTuple):
     """A Hessian in the form that `minimize_models` reads. `damping` is added to its diagonal."""
@@ -27,10 +30,10 @@ class Metric(NamedTuple):
 
 @kernel
 def violation(gradient: float, coef: float, l1: float) -> float:
-    """Return the distance of one coefficient from its optimality condition."""
-    if coef == 0:
-        return max(abs(gradient) - l1, 0.0)
-    return abs(gradient + (l1 if coef > 0 else -l1))
+    """Return the distance of a coefficient from optimality, or minus the slack of one at zero."""
+    # Signs are hard to predict, so they are arithmetic and not branches.
+    sign = np.float64(coef > 0) - np.float64(coef < 0)
+    return abs(gradient + sign * l1) - (1 - abs(sign)) * l1
 
 
 @kernel
@@ -195,6 +198,56 @@ def _descend_face(
 
 
 @kernel
+def _relax(
+    matrix: Floats,
+    pointers: Ints | None,
+    indices: Ints | None,
+    row_weights: Floats | None,
+    diagonal: Floats,
+    linear: Floats,
+    ridge: Floats,
+    l1: Floats,
+    precision: Floats,
+    forcing: float,
+    max_passes: int,
+    coef: Floats,
+    state: Floats,
+) -> bool:
+    """Run over-relaxed coordinate descent until it ends, or give up once it is slow.
+
+    Sparse columns rarely meet, so a sweep gains as much as a conjugate gradient, and costs less.
+    """
+    # A coefficient at zero sleeps until the moves since its last visit could use up its slack.
+    wakes, moved = np.zeros(len(coef)), 0.0
+    level, record, setbacks = 0.5, np.inf, 0
+    for passes in range(max_passes):
+        worst, largest = 0.0, 0.0
+        for j in range(len(coef)):
+            if wakes[j] > moved:
+                continue
+            slope = _read(matrix, pointers, indices, row_weights, j, state) + linear[j]
+            slope += ridge[j] * coef[j]
+            gap = violation(slope, coef[j], l1[j])
+            worst, largest = max(worst, gap * precision[j]), max(largest, gap)
+            if gap > 0:
+                rate = (OVERSHOOT if passes else 1.0) / (diagonal[j] + ridge[j])
+                target, pull = coef[j] - rate * slope, rate * l1[j]
+                new = max(target - pull, 0.0) + min(target + pull, 0.0)
+                _add(matrix, pointers, indices, row_weights, j, new - coef[j], state)
+                coef[j] = new
+            else:
+                wakes[j] = moved - gap
+        moved += largest
+        if passes == 0:
+            level = max(level, forcing * worst)
+        setbacks += worst > 0.95 * record
+        record = min(record, worst)
+        if worst <= level or setbacks > 5:
+            break
+    return worst <= level
+
+
+@kernel
 def minimize_models(
     matrix: Floats,
     pointers: Ints | None,
@@ -238,6 +291,11 @@ def minimize_models(
             ridge[j] = l2s[m, j] + damping
             precision[j] = 1 / tolerances[m, j]
         _add_all(matrix, pointers, indices, row_weights, start, scratch, state)
+        terms = diagonal, linear, ridge, l1, precision
+        if indices is not None and _relax(
+            matrix, pointers, indices, row_weights, *terms, forcing, max_passes, coef, state
+        ):
+            continue
 
         level, passes = np.inf, 0  # the first sweep only measures
         while passes < max_passes:
@@ -257,20 +315,9 @@ def minimize_models(
             elif worst > level:
                 # Signs that are still changing are not worth an exact solve.
                 goal = max(0.8 * level, 0.1 * worst if new_signs else 0.0)
+                budget = max_passes - passes
                 passes += _descend_face(
-                    matrix,
-                    pointers,
-                    indices,
-                    row_weights,
-                    diagonal,
-                    linear,
-                    ridge,
-                    l1,
-                    precision,
-                    goal,
-                    max_passes - passes,
-                    coef,
-                    state,
+                    matrix, pointers, indices, row_weights, *terms, goal, budget, coef, state
                 )
             if not worst > level:
                 break

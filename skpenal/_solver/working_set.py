@@ -64,10 +64,10 @@ class WorkingSet:
         Returns False if the violators alone fill the room, so that the path should not advance.
         """
         size, l1 = self.size, self.weights[0]
-        if size == len(l1):
+        if size == len(l1) or self.space is None:
             return True
         wanted = self.required | self.coefs.any(axis=0)
-        room = max(48, int(np.count_nonzero(wanted)) // 2)
+        room = max(self.space.cheap_columns, int(np.count_nonzero(wanted)) // 2)
         if len(l1) - size <= room or next_alpha == 0 or self.alphas[-1] == 0:
             self._arrange(np.isfinite(l1), drop=False)
             return True

@@ -26,6 +26,14 @@ class Workspace(ABC):
     n_rows: int
     #: How many gradients cost as much as a new Hessian.
     hessian_price: float
+    #: How many columns can join the working set at no cost worth counting.
+    cheap_columns = 0
+    #: Whether a workspace in single precision finds its gradients as exactly as one in double.
+    refined = False
+
+    def refine(self) -> bool:
+        """Become `refined`, and say whether that changed anything."""
+        return False
 
     @abstractmethod
     def forget(self) -> None:
@@ -37,6 +45,10 @@ class Workspace(ABC):
 
         Returns the rounding errors to expect in gradients inside and outside the working set.
         """
+
+    @abstractmethod
+    def noise_at(self, coefs: Floats) -> Floats:
+        """Return the further error in each model's gradient, which grows away from `coef`."""
 
     @abstractmethod
     def gradient(self, coefs: Floats, members: Ints) -> Floats:
@@ -51,24 +63,33 @@ class ColumnWorkspace(Workspace):
     """Works on a standardised copy of X, in single precision where the tolerance allows.
 
     In single precision each block has an anchor that is evaluated in double precision. Only
-    differences from it pass through float32 products, so their errors shrink with alpha.
+    differences from it pass through float32 products, so their errors shrink with alpha. What
+    remains is the rounding of the copy and of the loss. Once the workspace is `refined`, anchors
+    are read from X itself and the loss is in double precision, which removes both.
     """
 
     hessian_price = 0.0
 
     def __init__(self, design: Design, loss: Loss, dtype: DTypeLike) -> None:
-        self._columns = design.store(dtype, loss.intercept is not None)
-        self._loss = loss
+        self._design = design
+        self._rows, self._loss = loss.compact()
+        self._columns = design.store(dtype, loss.intercept is not None, self._rows)
         self.order, self.size, self.dtype = self._columns.order, 0, self._columns.dtype
-        self.quadratic, self.n_rows = loss.quadratic, design.n_rows
+        self.quadratic, self.n_rows = loss.quadratic, len(self._rows)
+        self.cheap_columns = self._columns.cheap_columns
         self._curvature: Curvature | None = None
         self._hessian = np.zeros((0, 0), self.dtype)
         self._built = 0
         self._needs_exact = False
 
     def forget(self) -> None:
+        self.refined = False
         if not self.quadratic:
             self._curvature, self._built, self._needs_exact = None, 0, False
+
+    def refine(self) -> bool:
+        changed, self.refined = not self.refined, True
+        return changed
 
     def arrange(self, first: Ints, second: Ints, size: int) -> None:
         """Exchange the columns at pairs of positions, and set the size of the working set."""
@@ -82,36 +103,63 @@ class ColumnWorkspace(Workspace):
                 self._built = int(first[0])
         self._built = min(self._built, size)
 
-    def begin(self, coef: Floats, n_models: int) -> tuple[float, float]:
-        predictor = self._columns.combine(coef)
+    def _evaluate(self, coef: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return one model's predictor, residuals and gradient in double precision."""
+        if not self.refined:
+            predictor = self._columns.combine(coef)
+            residual = self._loss.gradient(predictor[None].copy())[0]
+            return predictor, residual, self._columns.correlate(residual)
+        order = self.order[: self.size]
+        real = order < self._design.n_columns
+        design = self._design.restrict(order[real])
+        predictor = design.predict(coef[None, real])[0, self._rows] + coef[~real].sum()
         residual = self._loss.gradient(predictor[None].copy())[0]
+        gradient = np.full(self.size, residual.sum())
+        gradient[real] = design.correlate(np.bincount(self._rows, residual, design.n_rows)[None])[0]
+        return predictor, residual, gradient
+
+    def _move_anchor(self, coef: Floats) -> tuple[Floats, Floats]:
+        predictor, residual, self._anchor_gradient = self._evaluate(coef)
+        self._anchor, self._anchor_predictor, self._anchor_residual = coef, predictor, residual
+        if self.dtype != np.float64 and not self.refined:
+            self._anchor_predictor = predictor.astype(self.dtype)
+            self._anchor_residual = self._loss.gradient(self._anchor_predictor[None].copy())[0]
+        return predictor, residual
+
+    def begin(self, coef: Floats, n_models: int) -> tuple[float, float]:
+        predictor, residual = self._move_anchor(coef)
         if self._curvature is None:
             self._curvature = self._loss.curvature(predictor)
-        self._anchor = coef
-        self._anchor_predictor = predictor.astype(self.dtype, copy=False)
-        self._anchor_gradient = self._columns.correlate(residual)
-        self._anchor_residual = self._loss.gradient(predictor[None].astype(self.dtype))[0]
-        if self.size < len(self.order):
-            self._residuals = np.empty((n_models, len(predictor)), self.dtype)
+        self._residuals = np.empty(
+            (n_models * (self.size < len(self.order)), self.n_rows), self.dtype
+        )
 
         # Independent errors in each row, and a shared one in columns with few distinct values.
         curvature = self._curvature.diagonal
         sizes = np.abs(residual) + curvature * (np.abs(predictor) + (not self.quadratic))
         shared = curvature.sum() * np.abs(coef).max(initial=0)
-        eps = float(np.finfo(self.dtype).eps)
-        return eps * (np.sqrt(sizes @ sizes) + shared / 8), 4 * eps * sizes.sum()
+        inside = np.finfo(self._anchor_predictor.dtype).eps * (np.sqrt(sizes @ sizes) + shared / 8)
+        return float(inside), float(4 * np.finfo(self.dtype).eps * sizes.sum())
 
-    def _predictors(self, coefs: Floats) -> Floats:
-        predictors = self._columns.combine(coefs - self._anchor)
-        predictors += self._anchor_predictor
-        return predictors
+    def noise_at(self, coefs: Floats) -> Floats:
+        assert self._curvature is not None
+        distances = np.abs(coefs - self._anchor).max(axis=1, initial=0)
+        return float(np.finfo(self.dtype).eps) / 8 * self._curvature.diagonal.sum() * distances
 
     def gradient(self, coefs: Floats, members: Ints) -> Floats:
-        residuals = self._loss.gradient(self._predictors(coefs[members]))
-        if self.size < len(self.order):
-            self._residuals[members] = residuals
-        residuals -= self._anchor_residual
-        return np.add(self._columns.correlate(residuals), self._anchor_gradient, order="C")
+        if self.refined and len(coefs) == 1:  # a lone model can be its own anchor
+            self._residuals[:] = self._move_anchor(coefs[0].copy())[1]
+            return self._anchor_gradient[None]
+        changes = self._columns.combine(coefs[members] - self._anchor)
+        # A few models at a time, so that the loss's own vectors stay in the cache.
+        step = BLOCK_VALUES // 8 // self.n_rows + 1
+        for start in range(0, len(members), step):
+            part = slice(start, start + step)
+            residuals = self._loss.gradient(changes[part] + self._anchor_predictor)
+            if len(self._residuals):
+                self._residuals[members[part]] = residuals
+            np.subtract(residuals, self._anchor_residual, out=changes[part], casting="same_kind")
+        return np.add(self._columns.correlate(changes), self._anchor_gradient, order="C")
 
     def gradient_outside(self) -> Floats:
         """Return each model's gradient on the other columns, at its last evaluation."""
@@ -178,6 +226,9 @@ class GramWorkspace(Workspace):
 
     def begin(self, coef: Floats, n_models: int) -> tuple[float, float]:
         return float(np.finfo(float).eps * np.abs(coef).sum()), 0.0
+
+    def noise_at(self, coefs: Floats) -> Floats:
+        return np.zeros(len(coefs))
 
     def gradient(self, coefs: Floats, members: Ints) -> Floats:
         return coefs[members] @ self._gram - self._products

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy.special import expit, logit, xlogy
 
-from skpenal._solver.arrays import Floats
+from skpenal._solver.arrays import Floats, Ints
 from skpenal._solver.loss import Curvature, LeastSquares, Loss
 
 
@@ -203,10 +203,11 @@ class FamilyLoss:
     def __init__(self, family: Family, y: Floats, weights: Floats, offset: Floats | None) -> None:
         self.family, self.weights = family, weights
         # Rows of weight 0 must not overflow, whatever they hold.
-        self.y = np.where(weights > 0, y, y[weights.argmax()])
-        self.offset = np.zeros(len(y))
+        stand_in = weights.argmax()
+        self.y = y if weights.all() else np.where(weights > 0, y, y[stand_in])
+        self.offset = np.broadcast_to(0.0, len(y))
         if offset is not None:
-            self.offset = np.where(weights > 0, offset, offset[weights.argmax()])
+            self.offset = np.where(weights > 0, offset, offset[stand_in])
         self.intercept: float | None = family.null_intercept(self.y, weights, self.offset)
         self._has_offset = offset is not None
         self._arrays: dict[np.dtype, tuple[Floats, ...]] = {}
@@ -231,3 +232,10 @@ class FamilyLoss:
 
     def curvature(self, predictor: Floats) -> Curvature:
         return Curvature(self.weights * self.family.information(self.y, predictor + self.offset))
+
+    def compact(self) -> tuple[Ints, Loss]:
+        rows = np.flatnonzero(self.weights)
+        if len(rows) == len(self.weights):
+            return rows, self
+        offset = self.offset[rows] if self._has_offset else None
+        return rows, FamilyLoss(self.family, self.y[rows], self.weights[rows], offset)

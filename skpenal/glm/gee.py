@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skpenal._model.tuning import Choice
 from skpenal._model.weights import RowWeights
-from skpenal._solver.arrays import Floats
+from skpenal._solver.arrays import Floats, Ints
 from skpenal._solver.loss import Curvature, Loss
 from skpenal._solver.path import Path
 from skpenal._solver.problem import Problem
@@ -51,6 +51,9 @@ class GEELoss:
     def curvature(self, predictor: Floats) -> Curvature:
         roots = self._pearson(predictor)[1]
         return Curvature(roots**2 * self._diagonal, partial(self._inverse.times, scale=roots))
+
+    def compact(self) -> tuple[Ints, Loss]:
+        return np.arange(len(self._diagonal)), self
 
 
 class GEESample(GLMSample):

@@ -60,8 +60,7 @@ def _extend_list(
     predictors = problem.predict(Path.join([path[[index]], refits[np.flatnonzero(refits.kkt < 1)]]))
     residuals = problem.loss.gradient(np.where(design.weights > 0, predictors, 0))
     residuals /= np.abs(residuals).max(axis=1, keepdims=True) + 1e-300
-    problem.release()
-    gradients = design.store(design.fast_dtype, intercept=False).correlate_rest(residuals)
+    gradients = design.correlate(residuals)
     l1 = recipe.penalty(problem).l1
     pressure = np.abs(gradients) / np.where(l1 > 0, l1, np.inf)
     listed = np.union1d(listed, path.columns)

@@ -21,10 +21,10 @@ class Baseline:
     """
 
     def __init__(self, likelihood: CoxLoss, predictor: Floats, n_strata: int) -> None:
-        sets = likelihood.sets
-        edges = np.searchsorted(sets.strata, np.arange(1, n_strata))
+        timeline, moments = likelihood.sets.timeline, likelihood.sets.moments
+        edges = np.searchsorted(timeline.strata[moments], np.arange(1, n_strata))
         jumps = np.split(likelihood.log_hazards(predictor), edges)
-        self._times = np.split(sets.times, edges)
+        self._times = np.split(timeline.times[moments], edges)
         self._logs = [np.logaddexp.accumulate(np.append(-np.inf, part)) for part in jumps]
 
     def _groups(self, strata: Ints) -> Iterator[tuple[Ints, Floats, Floats]]:

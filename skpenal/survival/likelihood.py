@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skpenal._solver.arrays import Floats
+from skpenal._solver.arrays import Floats, Ints
 from skpenal._solver.loss import Curvature
 from skpenal.survival.risk_sets import Risks, RiskSets, RunningRisks
 
@@ -66,6 +66,10 @@ class CoxLoss:
 
         return Curvature(expected, product)
 
+    def compact(self) -> tuple[Ints, "CoxLoss"]:
+        rows, sets = self.sets.compact()
+        return rows, CoxLoss(sets, None if self.offset is None else self.offset[rows])
+
     def row_scores(self, predictor: Floats, columns: Floats) -> Floats:
         """Return the weighted score residuals along each row of `columns`, as gradient shares."""
         sets, risks = self.sets, self.sets.weigh(self._shifted(predictor))
@@ -74,11 +78,12 @@ class CoxLoss:
         scores -= risks.spread(means * self._term_weight / risks.denominators, columns.dtype)
         ties = np.bincount(sets.term_slot)
         slot_means = np.add.reduceat(means, np.cumsum(ties) - ties, axis=1) / ties
-        scores[:, sets.event] += self._failures[sets.event] * slot_means[:, sets.last[sets.event]]
+        slots = sets.runs()[1][sets.event]
+        scores[:, sets.event] += self._failures[sets.event] * slot_means[:, slots]
         return scores
 
     def log_hazards(self, predictor: Floats) -> Floats:
         """Return the log of the baseline hazard's jump at each slot."""
         sets, risks = self.sets, self.sets.weigh(self._shifted(predictor))
         logs = (np.log(sets.term_weight / risks.denominators) - risks.shift)[0]
-        return np.logaddexp.reduceat(logs, np.flatnonzero(np.diff(sets.term_slot, prepend=-1)))
+        return np.logaddexp.reduceat(logs, np.searchsorted(sets.term_slot, np.arange(sets.n_slots)))

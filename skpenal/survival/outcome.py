@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from skpenal._model.weights import RowWeights
 from skpenal._solver.arrays import Bools, Floats, Ints
 from skpenal.survival.likelihood import CoxLoss
 from skpenal.survival.risk_sets import RiskSets
+from skpenal.survival.timeline import Timeline
 
 HOW_TO = "Build y with sksurv.util.Surv.from_arrays(event, time)."
 
@@ -27,6 +29,10 @@ class Outcome:
     levels: NDArray[Any] | None
     offset: Floats | None
 
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline.of(self.time, self.entry, self.strata)
+
     def require_events(self, weights: Floats) -> None:
         """Raise unless a row of positive weight has an event."""
         if not self.event[weights > 0].any():
@@ -35,14 +41,9 @@ class Outcome:
     def loss(self, weights: RowWeights, ties: str) -> CoxLoss:
         """Return the partial likelihood of the weighted rows."""
         check_option("ties", ties, ("efron", "breslow"))
+        efron = ties == "efron"
         sets = RiskSets(
-            self.time,
-            self.event,
-            weights.values,
-            entry=self.entry,
-            strata=self.strata,
-            efron=ties == "efron",
-            counts=weights.counts,
+            self.timeline, self.event, weights.values, efron=efron, counts=weights.counts
         )
         return CoxLoss(sets, self.offset)
 

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from skpenal._solver.arrays import Bools, Floats, Ints
 from skpenal._solver.jit import kernel
+from skpenal.survival.timeline import Timeline
 
 #: The most events, counting repeats, that Efron's rule takes as frequency weights.
 MAX_TERMS = 50_000_000
@@ -22,44 +23,38 @@ SINGLE_FLOOR = 1e-25
 class RiskSets:
     """Which rows are at risk when. Rows of weight 0 never are.
 
-    `strata` holds codes from 0. With `counts`, whole-number `weights` stand for repeated rows.
+    With `counts`, whole-number `weights` stand for repeated rows.
 
     Attributes
     ----------
-    times, strata : arrays with a value for each slot
-    first, last : each row's run of slots; it is empty if ``first > last``
+    moments : each slot's place in the timeline
     term_slot, term_fraction, term_weight : arrays with a value for each term
     """
 
     def __init__(
         self,
-        time: Floats,
+        timeline: Timeline,
         event: Bools,
         weights: Floats,
         *,
-        entry: Floats | None = None,
-        strata: Ints | None = None,
         efron: bool = True,
         counts: bool = False,
     ) -> None:
-        self.weights = weights
+        self.timeline, self.weights = timeline, weights
+        self._efron, self._counts = efron, counts
         self.event = event & (weights > 0)
-        stratum = np.zeros(len(time), np.intp) if strata is None else strata
-        clock, tick = np.unique(time, return_inverse=True)
-        origin = stratum.astype(np.int64) * len(clock)
-        keys = np.unique((origin + tick)[self.event])
-        self.times, self.strata = clock[keys % len(clock)], keys // len(clock)
-        self.n_slots = len(keys)
-        self.starts_stratum = np.diff(self.strata, prepend=-1) != 0
-        self.last = np.searchsorted(keys, origin + tick, side="right") - 1
-        opening = np.searchsorted(keys, origin)
-        self.first = opening
-        if entry is not None:
-            self.first = np.searchsorted(keys, origin + np.searchsorted(clock, entry, side="right"))
-        self.at_risk = (self.first <= self.last) & (weights > 0)
-        self.delayed = bool((self.first > opening)[self.at_risk].any())
+        is_slot = np.zeros(len(timeline.times), bool)
+        is_slot[timeline.exits[self.event]] = True
+        self.moments = np.flatnonzero(is_slot)
+        self.n_slots = len(self.moments)
+        self._earlier_slots = np.append(0, np.cumsum(is_slot)).astype(np.int32)
+        starts_stratum = np.diff(timeline.strata[self.moments], prepend=-1) != 0
+        first, last = self.runs()
+        at_risk = (first <= last) & (weights > 0)
+        late = at_risk & ~np.append(starts_stratum, True)[first]
+        self.delayed = bool(late.any())
 
-        slot = self.last[self.event]
+        slot = last[self.event]
         deaths = np.bincount(slot, weights[self.event], self.n_slots)
         ties = np.ones(self.n_slots, np.intp)
         if efron:
@@ -69,25 +64,34 @@ class RiskSets:
                 f"The weights count {ties.sum():,} events, and Efron ties take at most "
                 f"{MAX_TERMS:,}. Use ties='breslow' or weight_type='sampling'."
             )
-        self.term_slot = np.repeat(np.arange(self.n_slots), ties)
+        self.term_slot = np.repeat(np.arange(self.n_slots, dtype=np.uint32), ties)
         rank = np.arange(ties.sum()) - np.repeat(np.cumsum(ties) - ties, ties)
-        self.term_fraction = rank / ties[self.term_slot]
-        self.term_weight = (deaths / np.maximum(ties, 1))[self.term_slot]
+        self.term_fraction = rank / np.repeat(ties, ties)
+        self.term_weight = np.repeat(deaths / np.maximum(ties, 1), ties)
 
         # Cells of the kernels' table: two for each slot (censored, failed), then one for nothing.
         nowhere = 2 * self.n_slots
-        self._exits = np.where(self.at_risk, 2 * self.last + self.event, nowhere).astype(np.uint32)
-        late = self.at_risk & (self.first > opening)
-        entries = np.where(late, 2 * self.first - 2, nowhere).astype(np.uint32)
-        self.layout = (
-            self._exits,
-            entries if self.delayed else entries[:0],
-            self.starts_stratum,
-            self.term_slot.astype(np.uint32),
-            self.term_fraction,
-        )
+        exits = np.where(at_risk, 2 * last + self.event, nowhere).astype(np.uint32)
+        entries = np.where(late, 2 * first - 2, nowhere) if self.delayed else np.zeros(0)
+        terms = self.term_slot, self.term_fraction
+        self.layout = exits, entries.astype(np.uint32), starts_stratum, *terms
         self.heaviest = weights.max()
-        self.risk_weights = np.where(self.at_risk, weights / self.heaviest, 0)
+        self.risk_weights = at_risk * (weights / self.heaviest)
+
+    def runs(self) -> tuple[Ints, Ints]:
+        """Return each row's first and last slot. The run is empty if the first is the later."""
+        slots, timeline = self._earlier_slots, self.timeline
+        return slots[timeline.entries], slots[1:][timeline.exits] - 1
+
+    def compact(self) -> tuple[Ints, "RiskSets"]:
+        """Return the rows of positive weight in the order of time, and the risk sets on them.
+
+        The kernels then walk through their table, where they would otherwise jump about in it.
+        """
+        order = self.timeline.order
+        rows = order[self.weights[order] > 0]
+        parts = self.timeline.sorted_on(rows), self.event[rows], self.weights[rows]
+        return rows, RiskSets(*parts, efron=self._efron, counts=self._counts)
 
     def weigh(self, predictor: Floats) -> "Risks":
         """Return the sums for one linear predictor, by the fastest route that is accurate."""
@@ -225,8 +229,9 @@ class TreeRisks:
 
     def __init__(self, sets: RiskSets, predictor: Floats) -> None:
         n_slots, n_rows = sets.n_slots, len(predictor)
-        rows = np.flatnonzero(sets.at_risk)
-        low, high = sets.first[rows] + n_slots, sets.last[rows] + n_slots + 1
+        first, last = sets.runs()
+        rows = np.flatnonzero((first <= last) & (sets.weights > 0))
+        low, high = first[rows] + n_slots, last[rows] + n_slots + 1
         links = []
         while len(rows):
             links += [(low[low % 2 == 1], rows[low % 2 == 1])]
@@ -234,7 +239,7 @@ class TreeRisks:
             low, high = (low + 1) // 2, high // 2
             rows, low, high = rows[low < high], low[low < high], high[low < high]
         # The rows that fail at a slot get a node of their own, for Efron's correction.
-        links += [(2 * n_slots + sets.last[sets.event], np.flatnonzero(sets.event))]
+        links += [(2 * n_slots + last[sets.event], np.flatnonzero(sets.event))]
         node, row = np.concatenate(links, axis=1)
         top = np.full(3 * n_slots, -np.inf)
         log_risks = predictor[row] + np.log(sets.weights[row])

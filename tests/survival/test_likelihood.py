@@ -7,6 +7,7 @@ from scipy.special import logsumexp
 
 from skpenal.survival.likelihood import CoxLoss
 from skpenal.survival.risk_sets import RiskSets
+from skpenal.survival.timeline import Timeline
 
 
 def by_definition(eta, time, event, w, entry, strata, efron):
@@ -39,7 +40,7 @@ def test_equals_the_definition_however_wide_the_risks(seed, n, spread, efron, de
     w = np.r_[1, rng.random(n - 1) * (rng.random(n - 1) < 0.9)]
     entry = time - rng.integers(1, 6, n) if delayed else np.full(n, -1.0)
     strata, eta = rng.integers(0, n_strata, n), spread * rng.standard_normal(n)
-    loss = CoxLoss(RiskSets(time, event, w, entry=entry, strata=strata, efron=efron))
+    loss = CoxLoss(RiskSets(Timeline.of(time, entry, strata), event, w, efron=efron))
     value, gradient, hessian = by_definition(eta, time, event, w, entry, strata, efron)
     assert loss.value(eta[None])[0] + loss.saturated == pytest.approx(value, abs=1e-7)
     assert loss.value(eta[None])[0] > -1e-7
@@ -47,8 +48,13 @@ def test_equals_the_definition_however_wide_the_risks(seed, n, spread, efron, de
     assert_allclose(loss.gradient(eta[None].astype("f4"))[0], gradient, atol=1e-6 * spread)
     for dtype in (np.float32, np.float64):
         assert_allclose(loss.curvature(eta).times(np.eye(n, dtype=dtype)), hessian, atol=1e-6)
+    rows, compact = loss.compact()
+    assert sorted(rows) == list(np.flatnonzero(w))
+    assert_allclose(compact.gradient(eta[None, rows])[0], gradient[rows], atol=1e-7)
 
 
 def test_too_many_counted_events_are_refused():
     with pytest.raises(ValueError, match="breslow"):
-        RiskSets(np.ones(2), np.ones(2, bool), np.full(2, 1e9), counts=True)
+        RiskSets(
+            Timeline.of(np.ones(2), None, None), np.ones(2, bool), np.full(2, 1e9), counts=True
+        )

@@ -39,27 +39,33 @@ def standardize_into(
     columns: Ints,
     center: Floats,
     inverse_scale: Floats,
-    first_row: int,
+    rows: Ints,
     row_scale: Floats,
     out: Floats,
 ) -> None:
-    """Write standardised `columns` to the rows of `out`, from `first_row` of X onwards."""
-    n_rows = len(row_scale)
-    if by_column:
-        for j in range(len(columns)):
-            source = values[columns[j], first_row:]
-            mean, factor = center[j], inverse_scale[j]
-            for i in range(n_rows):
-                out[j, i] = (source[i] - mean) * (factor * row_scale[i])
-    else:
+    """Write standardised `columns`, as found on `rows` of X, to the rows of `out`."""
+    if not by_column:
         # Tiles of rows keep the cache lines of X alive while their columns are visited.
-        for start in range(0, n_rows, 64):
-            tile = values[first_row + start :]
-            scales = row_scale[start : start + 64]
+        for start in range(0, len(rows), 64):
+            tile, scales = rows[start : start + 64], row_scale[start : start + 64]
             for j in range(len(columns)):
                 column, mean, factor = np.uintp(columns[j]), center[j], inverse_scale[j]
-                for i in range(len(scales)):
-                    out[j, np.uintp(start + i)] = (tile[i, column] - mean) * (factor * scales[i])
+                for i in range(len(tile)):
+                    value = values[np.uintp(tile[i]), column]
+                    out[j, np.uintp(start + i)] = (value - mean) * (factor * scales[i])
+        return
+    gaps = 0
+    for i in range(len(rows)):
+        gaps += rows[i] != rows[0] + i
+    for j in range(len(columns)):
+        column, mean, factor = np.uintp(columns[j]), center[j], inverse_scale[j]
+        if gaps:
+            for i in range(len(rows)):
+                out[j, i] = (values[column, np.uintp(rows[i])] - mean) * (factor * row_scale[i])
+        else:  # a run of rows is read in vectors
+            source = values[column, rows[0] :]
+            for i in range(len(rows)):
+                out[j, i] = (source[i] - mean) * (factor * row_scale[i])
 
 
 @kernel

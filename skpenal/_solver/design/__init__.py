@@ -1,0 +1,19 @@
+"""The standardised design matrix. Nothing outside this folder treats sparse X differently."""
+
+import numpy as np
+from scipy.sparse import issparse
+
+from skpenal._solver.arrays import Floats, Matrix
+from skpenal._solver.design.base import BLOCK_VALUES, Columns, Design, NonFiniteColumnError
+from skpenal._solver.design.dense import DenseDesign
+from skpenal._solver.design.sparse import SparseDesign
+
+__all__ = ["BLOCK_VALUES", "Columns", "Design", "NonFiniteColumnError", "make_design"]
+
+
+def make_design(X: Matrix, weights: Floats | None = None) -> Design:
+    """Wrap a float32 or float64 matrix. `weights` must sum to 1, and are equal by default."""
+    if weights is None:
+        weights = np.full(X.shape[0], 1 / X.shape[0])
+    weights = np.require(weights, np.float64, ["C", "W"])
+    return SparseDesign(X, weights) if issparse(X) else DenseDesign(X, weights)

@@ -1,0 +1,132 @@
+"""A dense X in either memory order and either precision, read in blocks."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from skpenal._solver.arrays import Floats, Ints
+from skpenal._solver.design import passes
+from skpenal._solver.design.base import BLOCK_VALUES, Columns, Design
+from skpenal._solver.loss import Curvature
+
+
+class DenseDesign(Design):
+    fast_dtype = np.float32
+    favours_gram = True
+
+    def __init__(self, X: Floats, weights: Floats) -> None:
+        self._by_column = bool(X.flags.f_contiguous)
+        self._values = np.ascontiguousarray(X.T if self._by_column else X).view()
+        self._values.flags.writeable = False  # one kernel signature for frames and arrays
+        shift = X[weights.argmax()].astype(np.float64)
+        first, second = np.zeros((2, X.shape[1]))
+        passes.shifted_moments(self._values, self._by_column, weights, shift, first, second)
+        with np.errstate(invalid="ignore", over="ignore"):
+            super().__init__(weights, shift + first, second - first**2)
+        self.center = self.mean
+
+    @property
+    def copies_cheaply(self) -> bool:
+        size = self.n_rows * self.n_columns
+        return size <= 2 * BLOCK_VALUES or 8 * size <= 0.6 * self._values.nbytes
+
+    def _read(self, rows: Ints, row_scale: Floats, out: Floats) -> Floats:
+        columns = self.source, self.center, self.inverse_scale
+        passes.standardize_into(self._values, self._by_column, *columns, rows, row_scale, out)
+        return out
+
+    def _row_blocks(
+        self, rows: Ints, row_scale: Floats, spare: int = 0, least: int = 16
+    ) -> Iterator[tuple[slice, Floats]]:
+        """Yield slices of `rows`, and the scaled columns there above `spare` empty ones."""
+        step = max(BLOCK_VALUES // 4 // max(self.n_columns, 1), least)
+        for start in range(0, len(rows), step):
+            part = slice(start, start + step)
+            out = np.empty((self.n_columns + spare, len(rows[part])))
+            yield part, self._read(rows[part], row_scale[part], out)
+
+    def to_dense(self, dtype: DTypeLike = np.float64) -> Floats:
+        out = np.empty((self.n_columns, self.n_rows), dtype)
+        return self._read(np.arange(self.n_rows), np.sign(self.weights), out)
+
+    def predict(self, coefs: Floats, rows: Ints | None = None) -> Floats:
+        rows = np.arange(self.n_rows) if rows is None else rows
+        predictors = np.empty((len(coefs), len(rows)))
+        for part, block in self._row_blocks(rows, np.ones(len(rows))):
+            np.matmul(coefs, block, out=predictors[:, part])
+        return predictors
+
+    def correlate(self, residuals: Floats) -> Floats:
+        products = np.zeros((len(residuals), self.n_columns))
+        for part, block in self._row_blocks(np.arange(self.n_rows), np.sign(self.weights)):
+            products += residuals[:, part] @ block.T
+        return products
+
+    def cross_products(self, target: Floats) -> Floats:
+        rows = np.flatnonzero(self.weights)
+        root, size = np.sqrt(self.weights[rows]), self.n_columns + 2
+        total = np.zeros((size, size))
+        for part, block in self._row_blocks(rows, root, 2, 2 * size):
+            block[-2], block[-1] = root[part], root[part] * target[rows[part]]
+            total += block @ block.T
+        return total
+
+    def store(self, dtype: DTypeLike, intercept: bool, rows: Ints | None = None) -> Columns:
+        rows = np.arange(self.n_rows) if rows is None else rows
+        out = np.empty((self.n_columns + intercept, len(rows)), dtype)
+        out[self.n_columns :] = 1
+        return DenseColumns(self._read(rows, np.sign(self.weights[rows]), out))
+
+
+class DenseColumns(Columns):
+    """Each column is a contiguous row of one array, so the working set is a slice of it."""
+
+    def __init__(self, rows: Floats) -> None:
+        super().__init__(len(rows), rows.dtype)
+        self._rows = rows
+
+    def arrange(self, first: Ints, second: Ints, size: int) -> None:
+        super().arrange(first, second, size)
+        passes.swap_rows(self._rows, first, second)
+
+    def take(self, positions: Ints) -> Floats:
+        return self._rows[positions]
+
+    def combine(self, coefs: Floats) -> Floats:
+        if coefs.ndim == 2 or self.dtype == np.float64:
+            return coefs.astype(self.dtype, copy=False) @ self._rows[: self.size]
+        predictor = np.zeros(self._rows.shape[1])
+        passes.combine_exactly(self._rows, coefs, predictor)
+        return predictor
+
+    def correlate(self, residuals: Floats) -> Floats:
+        if residuals.ndim == 2 or self.dtype == np.float64:
+            return residuals @ self._rows[: self.size].T
+        products = np.empty(self.size)
+        passes.correlate_exactly(self._rows, residuals, products)
+        return products
+
+    def correlate_rest(self, residuals: Floats) -> Floats:
+        return residuals.astype(self.dtype, copy=False) @ self._rows[self.size :].T
+
+    def hessian_rows(self, curvature: Curvature, start: int, stop: int) -> Floats:
+        rows, others = self._rows[start:stop], self._rows[:stop]
+        if curvature.product is not None:
+            return curvature.times(rows) @ others.T
+        weights = curvature.diagonal.astype(self.dtype, copy=False)
+        total = np.zeros((len(rows), stop), self.dtype)
+        for first in range(0, len(weights), 4096):
+            part = slice(first, first + 4096)
+            total += (rows[:, part] * weights[part]) @ others[:, part].T
+        return total
+
+    def favours_hessian(self) -> bool:
+        return self.size <= max(4 * self._rows.shape[1], 256)
+
+    def operands(self) -> tuple[Floats, None, None]:
+        return self._rows[: self.size], None, None
+
+    def weighted_squares(self, weights: Floats) -> Floats:
+        rows = self._rows[: self.size]
+        return np.einsum("ji,ji,i->j", rows, rows, weights.astype(self.dtype)).astype(np.float64)
