@@ -15,6 +15,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
 from skpenal._model.folds import deal_units
+from skpenal._model.frames import naming_bad_columns
 from skpenal._model.inputs import (
     check_number,
     check_option,
@@ -233,7 +234,8 @@ class StabilitySelection(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         self._check_parameters(y)
         # If this fit fails, the old results must not pass for those of the new columns.
         self.__dict__.pop("_selected", None)
-        X = validate_data(self, X, ensure_min_samples=4, **X_FORMAT | {"accept_sparse": "csr"})
+        with naming_bad_columns("X", X):
+            X = validate_data(self, X, ensure_min_samples=4, **X_FORMAT | {"accept_sparse": "csr"})
         n_rows, y = X.shape[0], np.asarray(y)
         _check_rows("y", y, n_rows)
         if not y.dtype.names and len(missing := np.argwhere(pd.isna(y))):

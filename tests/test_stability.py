@@ -199,6 +199,7 @@ def test_screener_with_instruments_given_either_way():
         ({}, {"offset": np.zeros(40)}, "offset must cover each of 80 rows"),
         ({}, {"X": pd.DataFrame({"a": range(80), "b": np.nan})}, "'b'.*NaN"),
         ({}, {"y": [*range(79), pd.NA]}, "NaN in row 79"),
+        ({}, {"X": pd.DataFrame({"a": range(80), "b": "no"})}, "Column 'b' of X.*holds 'no'"),
         ({}, {"y": np.eye(80)[0]}, "(?s)constant response.*half-sample"),
     ],
 )

@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from skpenal._model.frames import naming_bad_columns
 from skpenal._model.inference import standard_errors
 from skpenal._model.inputs import (
     check_number,
@@ -82,7 +83,8 @@ class PenalizedModel(BaseEstimator):
         if self.rule == "1se" and self.criterion != "cv":
             raise ValueError(f"rule='1se' needs criterion='cv'; got {self.criterion!r}.")
         self.__dict__.pop("coef_", None)
-        return validate_data(self, X, ensure_min_samples=2, **X_FORMAT)
+        with naming_bad_columns("X", X):
+            return validate_data(self, X, ensure_min_samples=2, **X_FORMAT)
 
     @property
     def _fixed_alpha(self) -> float | None:
@@ -187,7 +189,8 @@ class PenalizedModel(BaseEstimator):
     def _linear_predictor(self, X: Any, offset: ArrayLike | None) -> Floats:
         check_is_fitted(self)
         self._require("offset", offset, self._has_offset)
-        X = validate_data(self, X, reset=False, **X_FORMAT | {"ensure_all_finite": True})
+        with naming_bad_columns("X", X):
+            X = validate_data(self, X, reset=False, **X_FORMAT | {"ensure_all_finite": True})
         if sparse.issparse(X) or X.dtype == np.float64:
             predictor = X @ self.coef_ + self._intercept
         else:  # einsum reads single precision without a double-precision copy

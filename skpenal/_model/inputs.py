@@ -97,6 +97,10 @@ def column_positions(estimator: Any, argument: str, columns: Any) -> Ints:
             positions.append(by_name[entry])
         elif isinstance(entry, int | np.integer) and -n_features <= entry < n_features:
             positions.append(int(entry) % n_features)
+        elif np.ndim(entry):
+            raise ValueError(
+                f"{argument} takes the names or positions of columns of X, not a table of values."
+            )
         else:
             raise ValueError(
                 f"{argument} holds {entry!r}, which is neither a column name nor a position "
@@ -121,6 +125,11 @@ def row_numbers(name: str, values: ArrayLike, n_rows: int) -> Floats:
     """Return a row-aligned argument as finite floats. Durations are counted in days."""
     array = _as_vector(values)
     _check_length(name, array.shape, n_rows)
+    if array.dtype.names:
+        raise ValueError(
+            f"{name} must be plain numbers, but it has the fields {array.dtype.names}. For a "
+            "survival outcome, use CoxAdaptiveElasticNet."
+        )
     if array.dtype.kind == "M":
         raise ValueError(f"{name} holds dates. Subtract a starting date to get durations.")
     if array.dtype.kind == "m":

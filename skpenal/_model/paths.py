@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
+from skpenal._model.frames import naming_bad_columns
 from skpenal._model.inputs import check_number
 from skpenal._solver.arrays import Floats, Ints, Matrix
 from skpenal._solver.design import Design
@@ -68,7 +69,8 @@ def check_matrix(X: Any) -> Matrix:
     """Return X as a float matrix, without a copy where it already is one."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in X_FORMAT["dtype"]:
         return X  # check_array would cost a tenth of a small path
-    return check_array(X, input_name="X", **X_FORMAT)
+    with naming_bad_columns("X", X):
+        return check_array(X, input_name="X", **X_FORMAT)
 
 
 def column_weights(name: str, values: ArrayLike | None, n_columns: int) -> Floats:

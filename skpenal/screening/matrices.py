@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
+from skpenal._model.frames import naming_bad_columns
 from skpenal._solver.arrays import Matrix
 from skpenal.screening.table import is_lazy
 
@@ -29,12 +30,18 @@ def _check_lazy(name: str, matrix: Matrix) -> None:
         raise ValueError(f"{name} must hold real numbers; got dtype {matrix.dtype}.")
 
 
+def _without_objects(matrix: Matrix) -> Matrix:
+    """Convert the objects that scikit-learn leaves in a polars frame with a text column."""
+    return matrix.astype(np.float64) if matrix.dtype == object else matrix
+
+
 def read_matrix(estimator: Any, X: Any, *, reset: bool) -> Matrix:
     """Return X as a matrix, and record its columns or compare them with those seen in fit."""
     if is_lazy(X):
         _check_lazy("X", X)
         return validate_data(estimator, X, reset=reset, skip_check_array=True)
-    return validate_data(estimator, X, reset=reset, **AS_GIVEN)
+    with naming_bad_columns("X", X):
+        return _without_objects(validate_data(estimator, X, reset=reset, **AS_GIVEN))
 
 
 def read_instruments(Z: Any, n_rows: int) -> tuple[Matrix, Any]:
@@ -48,8 +55,9 @@ def read_instruments(Z: Any, n_rows: int) -> tuple[Matrix, Any]:
         _check_lazy("Z", Z)
     else:
         if not sparse.issparse(Z) and labels is None and np.ndim(Z) == 1:
-            Z = np.asarray(Z)[:, None]
-        Z = check_array(Z, input_name="Z", **AS_GIVEN)
+            Z = np.asanyarray(Z)[:, None]
+        with naming_bad_columns("Z", Z):
+            Z = _without_objects(check_array(Z, input_name="Z", **AS_GIVEN))
     if Z.shape[0] != n_rows:
         raise ValueError(f"Z must have a row for each of {n_rows} rows of X; got shape {Z.shape}.")
     return Z, labels

@@ -6,6 +6,7 @@ import pytest
 
 import skpenal
 from skpenal._model.inputs import column_positions, encode_ids, row_numbers
+from skpenal.datasets import make_grouped_survival
 
 NAMED = SimpleNamespace(n_features_in_=3, feature_names_in_=np.array(["a", "b", "c"], object))
 
@@ -19,6 +20,7 @@ def test_ways_to_name_columns(columns):
     ("estimator", "columns", "message"),
     [
         (NAMED, [True], "mask of 1 values"),
+        (NAMED, np.ones((9, 2)), "not a table of values"),
         (NAMED, [3], "neither a column name nor a position"),
         (SimpleNamespace(n_features_in_=3), "a", "X has none"),
     ],
@@ -37,6 +39,13 @@ def test_two_spellings_of_an_id(ids):
 def test_dates_are_not_numbers():
     with pytest.raises(ValueError, match="Subtract a starting date"):
         row_numbers("entry", pd.to_datetime(["2020-01-01"]), 1)
+
+
+@pytest.mark.parametrize("name", ["SPACLassoGLM", "IVPartialLinearScreener"])
+def test_a_survival_outcome_is_not_numbers(name):
+    X, y, _ = make_grouped_survival(20)
+    with pytest.raises(ValueError, match=r"fields \('event', 'time'\).*CoxAdaptiveElasticNet"):
+        getattr(skpenal, name)().fit(X, y)
 
 
 def test_the_public_names_are_listed_and_load():

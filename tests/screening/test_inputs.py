@@ -4,6 +4,7 @@ import tracemalloc
 
 import joblib
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import sklearn
@@ -177,6 +178,28 @@ def test_bad_data(data, frame):
         spoilt = frame.assign(**{column: frame[column].where(frame.index != 9, np.inf)})
         with pytest.raises(ValueError, match=f"Column '{column}' of X holds NaN, infinity"):
             Screener(slice(60, 100), "u").fit(spoilt, data.y)
+
+
+@pytest.mark.parametrize("argument", ["X", "Z"])
+@pytest.mark.parametrize(
+    ("column", "kind", "message"),
+    [
+        (["1"] * 299 + ["n/a"], pd.DataFrame, "row 299 holds 'n/a'"),
+        (["1"] * 299 + ["n/a"], pl.DataFrame, "row 299 holds 'n/a'"),
+        ([1.5] * 299 + [pd.NA], pd.DataFrame, "row 299 holds NaN"),
+        (pd.Categorical(["no", "yes"] * 150), pd.DataFrame, "'no'.*OneHotEncoder"),
+        (pd.date_range("2020", periods=300), pd.DataFrame, "dates or durations"),
+    ],
+)
+def test_a_column_that_is_not_numbers_is_named(data, argument, column, kind, message):
+    spoilt = kind({"a": data.u, "flag": data.u > 0.5, "b": column})
+    with pytest.raises(ValueError, match=f"Column 'b' of {argument} .*{message}"):
+        Screener().fit(**{"X": data.X, "y": data.y, argument: spoilt})
+
+
+def test_values_under_a_mask_are_not_used(data):
+    with pytest.raises(ValueError, match="X holds masked values"):
+        Screener().fit(np.ma.masked_greater(data.X, 3), data.y)
 
 
 def test_a_failed_refit_leaves_no_results_under_the_new_names(data, frame):
