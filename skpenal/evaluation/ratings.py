@@ -29,7 +29,7 @@ class Ratings:
 def read_marks(estimator: Any, X: Any, *, reset: bool) -> tuple[Floats, bool]:
     """Return X as floats, and whether any mark is missing."""
     if isinstance(X, np.ma.MaskedArray):  # scikit-learn would read the values under the mask
-        X = X.astype(np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     if nw.dependencies.is_polars_dataframe(X) and not all(kind.is_numeric() for kind in X.dtypes):
         X = pd.DataFrame(X.to_dict(as_series=False))
     if isinstance(X, pd.DataFrame) and not all(map(pd.api.types.is_numeric_dtype, X.dtypes)):
