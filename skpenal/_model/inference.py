@@ -25,32 +25,32 @@ def standard_errors(sample: Sample, problem: Problem, point: Path) -> Floats | N
     columns = design.store(np.float64, loss.intercept is not None)
     size = len(columns.order)
     columns.arrange(columns.order[:0], columns.order[:0], size)
-    step = max(4 * BLOCK_VALUES // design.n_rows, 1)
+    step = max(BLOCK_VALUES // 2 // design.n_rows, 2)
     hessian = np.zeros((size, size))
     for start in range(0, size, step):
         stop = min(start + step, size)
         hessian[start:stop, :stop] = columns.hessian_rows(curvature, start, stop)
 
     values, vectors = np.linalg.eigh(hessian)
+    del hessian
     identified = values > 1e-13 * size * curvature.diagonal.sum()
-    # Each row turns the standardised coefficients into one on the scale of X, up to its unit.
-    contrasts = np.eye(design.n_columns + 1, size)
+    # Each row is a coefficient on the scale of X, up to its unit, in the basis of eigenvectors.
+    loadings = np.vstack([vectors[: design.n_columns], np.zeros(size)])
     if loss.intercept is not None:
-        contrasts[-1, :-1] = -design.center * design.inverse_scale
-    loadings = contrasts @ vectors
-    solved = loadings[:, identified] / values[identified]
+        loadings[-1] = np.append(-design.center * design.inverse_scale, 1) @ vectors
+    solved = loadings / np.where(identified, values, np.inf)
     if sample.cluster is None and sample.weights.counts:
         dispersion = sample.dispersion(predictor, int(identified.sum()))
-        variances = np.sum(solved * loadings[:, identified], axis=1)
+        variances = np.einsum("jk,jk->j", solved, loadings)
         variances *= dispersion / sample.weights.sample_size
     else:
-        variances, directions = np.zeros(len(contrasts)), solved @ vectors[:, identified].T
-        for start in range(0, len(contrasts), step):
+        variances, directions = np.zeros(len(loadings)), solved @ vectors.T
+        for start in range(0, len(loadings), step):
             influence = columns.combine(directions[start : start + step])
             scores = sample.cluster_sums(sample.row_scores(loss, predictor, influence))
             variances[start : start + step] = np.square(scores).sum(axis=1)
         if sample.cluster is not None and len(np.unique(sample.cluster[design.weights > 0])) < 2:
             variances[:] = np.nan  # one cluster's score is 0 by construction
-    lengths = np.square(contrasts).sum(axis=1)
+    lengths = np.einsum("jk,jk->j", loadings, loadings)
     aliased = np.square(loadings[:, ~identified]).sum(axis=1) >= 1e-10 * lengths
     return np.sqrt(np.where(aliased, np.nan, variances)) / np.append(design.scale, 1)

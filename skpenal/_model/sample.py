@@ -80,10 +80,13 @@ class Sample(ABC):
             return np.square(scores).sum(axis=1)
         return np.square(scores) @ (1 / np.maximum(self.weights.values, 1))
 
-    def problem(self, rows: Ints | None = None) -> Problem:
-        """Return the problem on some rows, standardised on those rows alone."""
+    def problem(self, rows: Ints | None = None, design: Design | None = None) -> Problem:
+        """Return the problem on some rows, standardised on those rows alone.
+
+        `design` is that of an earlier problem on the same rows.
+        """
         weights = self.weights if rows is None else self.weights.only(rows)
-        return Problem(make_design(self.X, weights.normalized), self.loss(weights))
+        return Problem(design or make_design(self.X, weights.normalized), self.loss(weights))
 
     def cluster_sums(self, scores: Floats) -> Floats:
         """Add up the last axis of `scores` within clusters. Without them each row is one."""

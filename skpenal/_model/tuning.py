@@ -1,6 +1,6 @@
 """Choosing a recipe and an alpha, by cross-validation or an information criterion."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,12 +13,14 @@ from skpenal._model.paths import automatic_grid, until_saturated
 from skpenal._model.recipe import Recipe
 from skpenal._model.sample import Sample
 from skpenal._solver.arrays import Floats, Ints
-from skpenal._solver.design import BLOCK_VALUES
+from skpenal._solver.design import BLOCK_VALUES, Design
 from skpenal._solver.path import Path
 from skpenal._solver.problem import Problem
 
 #: Shares of an automatic grid after which cross-validation looks whether its curve has turned.
 CHECKPOINTS = (0.32, 0.48, 0.64, 0.8, 1.0)
+#: Rows beyond which a fold's loss is built again for each use.
+TALL = 40_000
 
 
 @dataclass
@@ -69,14 +71,19 @@ class _Part:
     def __init__(self, sample: Sample, train: Ints | None = None, test: Ints | None = None) -> None:
         self.sample, self.train, self.test = sample, train, test
         self._problem: Problem | None = None
+        self._design: Design | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Part, (self.sample, self.train, self.test)
 
     @property
     def problem(self) -> Problem:
-        self._problem = self._problem or self.sample.problem(self.train)
-        return self._problem
+        problem = self._problem or self.sample.problem(self.train, self._design)
+        self._design = problem.design
+        # The vectors of all folds' losses would outweigh a tall X. A Gram matrix is dear to redo.
+        if self.train is None or problem.design.n_rows <= TALL or problem.loss.quadratic:
+            self._problem = problem
+        return problem
 
     def extend(
         self, legs: list[tuple[Recipe, Floats, Path | None]], refit: bool
@@ -128,9 +135,9 @@ class Tuner:
         self._searched: dict[tuple[object, ...], Candidate] = {}
 
     @property
-    def problems(self) -> list[Problem]:
+    def problems(self) -> Iterator[Problem]:
         """The problem on all rows, then on each training fold."""
-        return [part.problem for part in self._parts]
+        return (part.problem for part in self._parts)
 
     def split(self) -> None:
         """Draw the folds, if the criterion needs them and that is not done yet."""

@@ -75,7 +75,7 @@ class PathSolver:
         problem = self.problem
         columns = np.flatnonzero(free)
         intercept = problem.loss.intercept
-        settled = intercept is None or abs(problem.null_residual.sum()) < 1e-13 * self._unit
+        settled = intercept is None or abs(problem.null_slope) < 1e-13 * self._unit
         if (settled and not len(columns)) or np.all(free | problem.design.constant):
             zero = np.zeros(1)
             return Path(zero, columns[:0], np.zeros((1, 0)), zero + (intercept or 0), zero, FIRST)
@@ -147,13 +147,15 @@ class PathSolver:
                 yield finished
 
     def _block_end(self, alphas: Floats, done: int, reached: int) -> int:
-        design, size = self.problem.design, BLOCK_SIZE
+        design, size, span = self.problem.design, BLOCK_SIZE, BLOCK_SPAN
         if isinstance(self._newton.space, GramWorkspace):
             return min(reached + (50 if design.n_columns < 250 else size), len(alphas))
+        if design.n_columns <= 100 and design.n_rows <= 1000:  # Python outweighs the arithmetic
+            size, span = 25, 0.1
         if design.n_rows > 100_000:  # each model's vectors then rival X in size
             size = int(np.clip(design.n_columns // 4, 4, size))
         ahead = alphas[reached : min(reached + size, done + size * 3 // 2)]
-        return reached + int(np.count_nonzero(ahead >= BLOCK_SPAN * ahead[:1]))
+        return reached + int(np.count_nonzero(ahead >= span * ahead[:1]))
 
     def _thresholds(self, alphas: Floats, rows: slice) -> tuple[Floats, Floats, Floats]:
         """Return the L1 and L2 weights on the working set, and what `tol` is relative to."""

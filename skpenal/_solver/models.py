@@ -52,8 +52,8 @@ def _minimize(
         minimize_models(*metric, some, *models, forcing, max_passes, momentum, coefs)
 
 
-def _invert_factor(square: Floats, floor: Floats, out: Floats) -> bool:
-    """Write the inverse of the Cholesky factor to `out`, unless a squared pivot is below `floor`.
+def _invert_factor(square: Floats, floor: Floats) -> bool:
+    """Replace `square` by the inverse of its Cholesky factor, unless a pivot is below its floor.
 
     Large products stay in NumPy: SciPy bundles a second BLAS, whose threads fight with NumPy's.
     """
@@ -62,16 +62,26 @@ def _invert_factor(square: Floats, floor: Floats, out: Floats) -> bool:
         factor, failure = potrf(square, lower=True)
         if failure or not np.all(factor.diagonal() ** 2 > floor):
             return False
-        out[:] = trtri(factor, lower=True)[0]
+        square[:] = trtri(factor, lower=True)[0]
         return True
     a, b = slice(len(square) // 2), slice(len(square) // 2, None)
-    if not _invert_factor(square[a, a], floor[a], out[a, a]):
+    if not _invert_factor(square[a, a], floor[a]):
         return False
-    coupling = square[b, a] @ out[a, a].T
-    if not _invert_factor(square[b, b] - coupling @ coupling.T, floor[b], out[b, b]):
+    coupling = square[b, a] @ square[a, a].T
+    square[b, b] -= coupling @ coupling.T
+    if not _invert_factor(square[b, b], floor[b]):
         return False
-    np.matmul(out[b, b], -coupling @ out[a, a], out=out[b, a])
+    square[b, a], square[a, b] = square[b, b] @ (coupling @ -square[a, a]), 0
     return True
+
+
+def _submatrix(matrix: Floats, rows: Ints, columns: Ints) -> Floats:
+    """Copy in strips that stay in the cache, which is several times faster than ``np.ix_``."""
+    out = np.empty((len(rows), len(columns)), matrix.dtype)
+    for start in range(0, len(rows), 64):
+        strip = slice(start, start + 64)
+        matrix[rows[strip]].take(columns, axis=1, out=out[strip], mode="clip")
+    return out
 
 
 class _Elimination:
@@ -79,15 +89,13 @@ class _Elimination:
 
     def __init__(self, hessian: Floats, core: Bools, ridge: Floats) -> None:
         self.core, self.rest = np.flatnonzero(core), np.flatnonzero(~core)
-        rows, others = hessian[self.core], hessian[self.rest]
-        square = rows.take(self.core, axis=1)
+        square = self.whitener = _submatrix(hessian, self.core, self.core)
         square.flat[:: len(square) + 1] += ridge[self.core]
-        floor = 1e3 * np.finfo(hessian.dtype).eps * square.diagonal()
-        self.whitener = np.zeros(square.shape, square.dtype)
-        self.sound = _invert_factor(square, floor, self.whitener)
+        self.sound = _invert_factor(square, 1e3 * np.finfo(square.dtype).eps * square.diagonal())
         if self.sound:
-            self.coupling = others.take(self.core, axis=1) @ self.whitener.T
-            self.schur = others.take(self.rest, axis=1) - self.coupling @ self.coupling.T
+            self.coupling = _submatrix(hessian, self.rest, self.core) @ self.whitener.T
+            self.schur = _submatrix(hessian, self.rest, self.rest)
+            self.schur -= self.coupling @ self.coupling.T
 
 
 class QuadraticModels:

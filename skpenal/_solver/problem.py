@@ -27,10 +27,12 @@ class Problem:
         self._space: Workspace | None = None
 
         start = np.full((1, design.n_rows), self.centred_loss.intercept or 0.0)
-        self.null_residual = self.centred_loss.gradient(start)[0]
+        residual = self.centred_loss.gradient(start)[0]
+        #: The gradient of the intercept at its starting value.
+        self.null_slope = float(residual.sum())
         used = design.weights > 0
         #: The root mean square residual of the null model, which bounds every gradient there.
-        self.unit = float(np.sqrt(np.sum(self.null_residual[used] ** 2 / design.weights[used])))
+        self.unit = float(np.sqrt(np.sum(residual[used] ** 2 / design.weights[used])))
 
     def restrict(self, columns: Ints) -> Self:
         """Return the problem on some columns."""

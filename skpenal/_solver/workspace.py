@@ -118,16 +118,12 @@ class ColumnWorkspace(Workspace):
         gradient[real] = design.correlate(np.bincount(self._rows, residual, design.n_rows)[None])[0]
         return predictor, residual, gradient
 
-    def _move_anchor(self, coef: Floats) -> tuple[Floats, Floats]:
+    def begin(self, coef: Floats, n_models: int) -> tuple[float, float]:
         predictor, residual, self._anchor_gradient = self._evaluate(coef)
         self._anchor, self._anchor_predictor, self._anchor_residual = coef, predictor, residual
         if self.dtype != np.float64 and not self.refined:
             self._anchor_predictor = predictor.astype(self.dtype)
             self._anchor_residual = self._loss.gradient(self._anchor_predictor[None].copy())[0]
-        return predictor, residual
-
-    def begin(self, coef: Floats, n_models: int) -> tuple[float, float]:
-        predictor, residual = self._move_anchor(coef)
         if self._curvature is None:
             self._curvature = self._loss.curvature(predictor)
         self._residuals = np.empty(
@@ -143,13 +139,15 @@ class ColumnWorkspace(Workspace):
 
     def noise_at(self, coefs: Floats) -> Floats:
         assert self._curvature is not None
+        if self.refined and len(coefs) == 1:
+            return np.zeros(1)
         distances = np.abs(coefs - self._anchor).max(axis=1, initial=0)
         return float(np.finfo(self.dtype).eps) / 8 * self._curvature.diagonal.sum() * distances
 
     def gradient(self, coefs: Floats, members: Ints) -> Floats:
-        if self.refined and len(coefs) == 1:  # a lone model can be its own anchor
-            self._residuals[:] = self._move_anchor(coefs[0].copy())[1]
-            return self._anchor_gradient[None]
+        if len(coefs) == 1:  # a lone model gains nothing from single precision
+            _, self._residuals[:], gradient = self._evaluate(coefs[0])
+            return gradient[None]
         changes = self._columns.combine(coefs[members] - self._anchor)
         # A few models at a time, so that the loss's own vectors stay in the cache.
         step = BLOCK_VALUES // 8 // self.n_rows + 1
@@ -182,7 +180,7 @@ class ColumnWorkspace(Workspace):
             return Metric(*self._columns.operands(), weights.astype(self.dtype), diagonal, damping)
 
         if len(self._hessian) < self.size:
-            capacity = min(len(self.order), self.size * 3 // 2 + 64)
+            capacity = min(len(self.order), self.size * 5 // 4 + 128)
             grown = np.zeros((capacity, capacity), self.dtype)
             grown[: self._built, : self._built] = self._hessian[: self._built, : self._built]
             self._hessian = grown

@@ -103,10 +103,10 @@ class Binomial(Family):
     def score(self, y: Floats, predictors: Floats) -> Floats:
         # NumPy vectorises exp, which makes this several times faster than expit.
         with np.errstate(over="ignore"):
-            np.exp(predictors, out=predictors)
+            np.exp(np.negative(predictors, out=predictors), out=predictors)
         predictors += 1
         np.reciprocal(predictors, out=predictors)
-        return np.subtract(1 - y, predictors, out=predictors)
+        return np.subtract(predictors, y, out=predictors)
 
     def information(self, y: Floats, predictor: Floats) -> Floats:
         odds = np.exp(-np.abs(predictor))

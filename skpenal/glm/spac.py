@@ -1,5 +1,6 @@
 """The SPAC weights of one fit: which estimate of the precision to use, and for which columns."""
 
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -161,7 +162,7 @@ class SPACWeights:
 
         self._shortened = True
         tuner.split()  # every fold then draws up its own list
-        lists = [np.zeros(0, np.intp)] * len(tuner.problems)
+        lists: defaultdict[int, Ints] = defaultdict(lambda: np.zeros(0, np.intp))
         scouts, found = [plain], None
         for size in SHORTLIST:
             # The tuner remembers a recipe that it has searched, so convex ones stay themselves.
@@ -174,8 +175,8 @@ class SPACWeights:
                 zip(tuner.problems, choice.best.paths, strict=True)
             ):
                 lists[k] = _extend_list(lists[k], size, problem, plain, path, choice.index)
-            self._estimate(np.unique(np.concatenate(lists)))
-            scouts, found = [self._recipe(1.0, columns) for columns in lists], support
+            self._estimate(np.unique(np.concatenate([*lists.values()])))
+            scouts, found = [self._recipe(1.0, columns) for columns in lists.values()], support
         return [[plain], scouts]
 
     def spac(self, coef: Floats, scale: Floats) -> Floats:
