@@ -197,5 +197,6 @@ def solve_path(
         distinct, place = np.unique(-grid, return_inverse=True)
         path = solver.solve(-distinct)[place]
     warn_if_unconverged(path, tol, max_iter)
+    del solver
     problem.release()  # the copy of X makes room for the table of coefficients
     return as_result(problem, path)

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from skpenal._solver.arrays import Bools, Floats, Ints
-from skpenal._solver.newton import Block, Newton
+from skpenal._solver.models import MIN_CORE, Block
+from skpenal._solver.newton import Newton
 from skpenal._solver.path import Path
 from skpenal._solver.penalty import Penalty
 from skpenal._solver.problem import Problem
@@ -147,13 +148,15 @@ class PathSolver:
                 yield finished
 
     def _block_end(self, alphas: Floats, done: int, reached: int) -> int:
-        design, size, span = self.problem.design, BLOCK_SIZE, BLOCK_SPAN
+        n_rows, n_columns = self.problem.design.n_rows, self.problem.design.n_columns
+        size, span = BLOCK_SIZE, BLOCK_SPAN
         if isinstance(self._newton.space, GramWorkspace):
-            return min(reached + (50 if design.n_columns < 250 else size), len(alphas))
-        if design.n_columns <= 100 and design.n_rows <= 1000:  # Python outweighs the arithmetic
+            # The Hessian is exact, so only rounding and the signs that hold limit a block.
+            size, span = 100 if n_columns < MIN_CORE else 50 if n_columns < 250 else size, 0.008
+        elif n_columns <= 100 and n_rows <= 1000:  # Python outweighs the arithmetic
             size, span = 25, 0.1
-        if design.n_rows > 100_000:  # each model's vectors then rival X in size
-            size = int(np.clip(design.n_columns // 4, 4, size))
+        elif n_rows > 100_000:  # each model's vectors then rival X in size
+            size = min(max(n_columns // 4, 4), size)
         ahead = alphas[reached : min(reached + size, done + size * 3 // 2)]
         return reached + int(np.count_nonzero(ahead >= span * ahead[:1]))
 
@@ -202,7 +205,9 @@ class PathSolver:
 
         alphas, n_iter = alphas[rows], n_iter[rows]
         block = Block(l1, l2, AIM * self.tol * reference, *self._starts(alphas, n_pending))
-        allowed = np.clip(self.max_iter - n_iter, 1, PATIENCE if single else None)
+        allowed = np.maximum(
+            np.minimum(self.max_iter - n_iter, PATIENCE if single else self.max_iter), 1
+        )
         coefs, gradients, excess, steps = self._newton.solve(block, allowed)
         n_iter += steps
         outside, kkt, passed = points.check_outside(alphas, noise_outside)

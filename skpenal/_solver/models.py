@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import get_lapack_funcs
 
-from skpenal._solver.arrays import Bools, Floats, Ints
+from skpenal._solver.arrays import Floats, Ints
+from skpenal._solver.elimination import Elimination
 from skpenal._solver.quadratic import Metric, minimize_models
 
 #: The fewest coefficients that are worth eliminating.
 MIN_CORE = 120
 #: A coefficient that shrinks to this share of itself within a block may well reach 0.
-FADING = 0.3
+FADING = 0.5
 #: Attempts at finding the coefficients that keep their signs.
 MAX_ELIMINATIONS = 4
 #: Matrix entries that one kernel call may read. Ctrl-C is heard only between calls.
@@ -52,52 +52,6 @@ def _minimize(
         minimize_models(*metric, some, *models, forcing, max_passes, momentum, coefs)
 
 
-def _invert_factor(square: Floats, floor: Floats) -> bool:
-    """Replace `square` by the inverse of its Cholesky factor, unless a pivot is below its floor.
-
-    Large products stay in NumPy: SciPy bundles a second BLAS, whose threads fight with NumPy's.
-    """
-    if len(square) < 64:
-        potrf, trtri = get_lapack_funcs(["potrf", "trtri"], [square])
-        factor, failure = potrf(square, lower=True)
-        if failure or not np.all(factor.diagonal() ** 2 > floor):
-            return False
-        square[:] = trtri(factor, lower=True)[0]
-        return True
-    a, b = slice(len(square) // 2), slice(len(square) // 2, None)
-    if not _invert_factor(square[a, a], floor[a]):
-        return False
-    coupling = square[b, a] @ square[a, a].T
-    square[b, b] -= coupling @ coupling.T
-    if not _invert_factor(square[b, b], floor[b]):
-        return False
-    square[b, a], square[a, b] = square[b, b] @ (coupling @ -square[a, a]), 0
-    return True
-
-
-def _submatrix(matrix: Floats, rows: Ints, columns: Ints) -> Floats:
-    """Copy in strips that stay in the cache, which is several times faster than ``np.ix_``."""
-    out = np.empty((len(rows), len(columns)), matrix.dtype)
-    for start in range(0, len(rows), 64):
-        strip = slice(start, start + 64)
-        matrix[rows[strip]].take(columns, axis=1, out=out[strip], mode="clip")
-    return out
-
-
-class _Elimination:
-    """The inverse factor of the Hessian on the `core` columns, and what is left on the `rest`."""
-
-    def __init__(self, hessian: Floats, core: Bools, ridge: Floats) -> None:
-        self.core, self.rest = np.flatnonzero(core), np.flatnonzero(~core)
-        square = self.whitener = _submatrix(hessian, self.core, self.core)
-        square.flat[:: len(square) + 1] += ridge[self.core]
-        self.sound = _invert_factor(square, 1e3 * np.finfo(square.dtype).eps * square.diagonal())
-        if self.sound:
-            self.coupling = _submatrix(hessian, self.rest, self.core) @ self.whitener.T
-            self.schur = _submatrix(hessian, self.rest, self.rest)
-            self.schur -= self.coupling @ self.coupling.T
-
-
 class QuadraticModels:
     """Minimises the models of a block under one Hessian, to `forcing` times their violations.
 
@@ -107,7 +61,7 @@ class QuadraticModels:
 
     def __init__(self, metric: Metric, block: Block, forcing: float) -> None:
         self._metric, self._block, self._forcing = metric, block, forcing
-        self._elimination: _Elimination | None = None
+        self._elimination: Elimination | None = None
         self._sign = np.sign(block.origins[0])
         self._core = np.zeros(len(self._sign), bool)
         if metric.row_weights is None and len(self._sign) >= MIN_CORE:
@@ -123,7 +77,7 @@ class QuadraticModels:
                 break
             if self._elimination is None:
                 ridge = self._block.l2[len(coefs) // 2] + self._metric.damping
-                self._elimination = _Elimination(self._metric.matrix, self._core, ridge)
+                self._elimination = Elimination(self._metric.matrix, self._core, ridge)
             if not self._elimination.sound:
                 break
             if self._minimize_rest(self._elimination, members, momentum, coefs):
@@ -133,21 +87,19 @@ class QuadraticModels:
         _minimize(self._metric, self._block, members, self._forcing, momentum, coefs)
 
     def _minimize_rest(
-        self, parts: _Elimination, members: Ints, momentum: Floats, coefs: Floats
+        self, parts: Elimination, members: Ints, momentum: Floats, coefs: Floats
     ) -> bool:
         """Solve with the core's signs fixed. If one flips, shrink the core and return False."""
         block, core, rest = self._block, parts.core, parts.rest
-        sign, dtype = self._sign[core], parts.schur.dtype
-        centre, l1 = block.centres[:, core], block.l1[:, core]
+        sign, centre, l1 = self._sign[core], block.centres[:, core], block.l1[:, core]
         pull = block.slopes[:, core] + block.l2[:, core] * centre + l1 * sign
-        pull = pull.astype(dtype) @ parts.whitener.T
+        whitened, added = parts.reduce(pull[members])
         reduced, others = block.restrict(rest), coefs.take(rest, axis=1)
-        reduced.slopes -= pull @ parts.coupling.T
+        reduced.slopes[members] += added
         diagonal = np.maximum(parts.schur.diagonal(), 0, dtype=np.float64)
         metric = Metric(parts.schur, None, None, None, diagonal, self._metric.damping)
         _minimize(metric, reduced, members, self._forcing / 3, momentum, others)
-        pull += (others - reduced.centres).astype(dtype) @ parts.coupling
-        solution = centre[members] - pull[members] @ parts.whitener
+        solution = centre[members] + parts.complete(whitened, (others - reduced.centres)[members])
 
         signed = np.where(l1[members] > 0, solution * sign, np.inf)
         coefs[np.ix_(members, rest)] = others[members]

@@ -184,9 +184,9 @@ class ColumnWorkspace(Workspace):
             grown = np.zeros((capacity, capacity), self.dtype)
             grown[: self._built, : self._built] = self._hessian[: self._built, : self._built]
             self._hessian = grown
-        step = 64 if self.size < 500 else 128
+        step = 64 if 100 < self.size < 500 else 128
         if self._curvature.product is not None:  # it makes dense copies of whole columns
-            step = int(np.clip(BLOCK_VALUES // len(weights), 4, step))
+            step = min(max(BLOCK_VALUES // len(weights), 4), step)
         for start in range(self._built, self.size, step):
             stop = min(start + step, self.size)
             rows = self._columns.hessian_rows(self._curvature, start, stop)

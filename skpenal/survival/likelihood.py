@@ -4,7 +4,14 @@ import numpy as np
 
 from skpenal._solver.arrays import Floats, Ints
 from skpenal._solver.loss import Curvature
-from skpenal.survival.risk_sets import Risks, RiskSets, RunningRisks
+from skpenal.survival.risk_sets import Risks, RiskSets
+from skpenal.survival.running_sums import excess_failures
+
+
+def _unshifted_risks(predictors: Floats) -> Floats:
+    """Centred predictors are nearly always in range. The sums show it when they are not."""
+    with np.errstate(over="ignore"):
+        return np.exp(predictors, order="C")
 
 
 class CoxLoss:
@@ -33,29 +40,29 @@ class CoxLoss:
 
     def _expected(self, risks: Risks, dtype: np.dtype) -> Floats:
         """Return each row's expected share of the failures."""
-        return risks.spread(self._term_weight / risks.denominators, dtype)
-
-    def _weigh(self, predictors: Floats) -> list[Risks]:
-        risks = RunningRisks(self.sets, predictors)
-        if risks.accurate:
-            return [risks]
-        return [self.sets.weigh(predictor) for predictor in predictors.astype(np.float64)]
+        return risks.spread((self._term_weight / risks.denominators)[None], dtype)[0]
 
     def value(self, predictors: Floats) -> Floats:
-        predictors = self._shifted(predictors)
-        logs = np.vstack([np.log(r.denominators) + r.shift for r in self._weigh(predictors)])
+        sets, predictors = self.sets, self._shifted(predictors)
+        sums = sets.denominators(_unshifted_risks(predictors))
+        if sums is None:
+            logs = np.array([np.log(r.denominators) + r.shift for r in map(sets.weigh, predictors)])
+        else:
+            logs = np.log(np.multiply(sums, sets.heaviest, out=sums), out=sums)
         return logs @ self._term_weight - predictors @ self._failures - self.saturated
 
     def gradient(self, predictors: Floats) -> Floats:
-        dtype = predictors.dtype
-        parts = [self._expected(risks, dtype) for risks in self._weigh(self._shifted(predictors))]
-        gradient = parts[0] if len(parts) == 1 else np.vstack(parts)
-        gradient -= self._failures.astype(dtype, copy=False)
-        return gradient
+        sets, predictors = self.sets, self._shifted(predictors)
+        risks = _unshifted_risks(predictors)
+        weights = sets.risk_weights, self._term_weight, self._failures
+        if not excess_failures(*sets.layout, *weights, risks):
+            for row, predictor in zip(risks, predictors.astype(np.float64), strict=True):
+                row[:] = self._expected(sets.weigh(predictor), predictor.dtype) - self._failures
+        return risks
 
     def curvature(self, predictor: Floats) -> Curvature:
         risks = self.sets.weigh(self._shifted(predictor))
-        expected = self._expected(risks, predictor.dtype)[0]
+        expected = self._expected(risks, predictor.dtype)
         factors = self._term_weight / risks.denominators**2
 
         def product(rows: Floats) -> Floats:
@@ -85,5 +92,5 @@ class CoxLoss:
     def log_hazards(self, predictor: Floats) -> Floats:
         """Return the log of the baseline hazard's jump at each slot."""
         sets, risks = self.sets, self.sets.weigh(self._shifted(predictor))
-        logs = (np.log(sets.term_weight / risks.denominators) - risks.shift)[0]
+        logs = np.log(sets.term_weight / risks.denominators) - risks.shift
         return np.logaddexp.reduceat(logs, np.searchsorted(sets.term_slot, np.arange(sets.n_slots)))

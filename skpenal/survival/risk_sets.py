@@ -5,19 +5,19 @@ slots. Each denominator of the partial likelihood is a *term*: Breslow's rule ha
 and Efron's one for each tied event, from which a growing fraction of the tied rows is removed.
 """
 
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 from scipy import sparse
 
 from skpenal._solver.arrays import Bools, Floats, Ints
-from skpenal._solver.jit import kernel
+from skpenal.survival import running_sums
+from skpenal.survival.running_sums import DOUBLE_FLOOR, SINGLE_FLOOR
 from skpenal.survival.timeline import Timeline
 
 #: The most events, counting repeats, that Efron's rule takes as frequency weights.
 MAX_TERMS = 50_000_000
-#: The lightest risk set, relative to the highest risk, that single precision can hold.
-SINGLE_FLOOR = 1e-25
 
 
 class RiskSets:
@@ -93,10 +93,20 @@ class RiskSets:
         parts = self.timeline.sorted_on(rows), self.event[rows], self.weights[rows]
         return rows, RiskSets(*parts, efron=self._efron, counts=self._counts)
 
+    def denominators(self, risks: Floats) -> Floats | None:
+        """Weight `risks` in place; return their sums over the heaviest weight, if accurate."""
+        sums = np.empty((len(risks), len(self.term_slot)))
+        weighted = self.risk_weights, DOUBLE_FLOOR, risks, sums
+        return sums if running_sums.denominators(*self.layout, *weighted) else None
+
     def weigh(self, predictor: Floats) -> "Risks":
         """Return the sums for one linear predictor, by the fastest route that is accurate."""
-        risks = RunningRisks(self, predictor[None])
-        return risks if risks.accurate else TreeRisks(self, predictor)
+        top = predictor.max(keepdims=True)
+        risks = np.exp(predictor - top)[None]
+        sums = self.denominators(risks)
+        if sums is None:
+            return TreeRisks(self, predictor)
+        return RunningRisks(self.layout, risks, sums[0], top + np.log(self.heaviest))
 
 
 class Risks(Protocol):
@@ -115,109 +125,30 @@ class Risks(Protocol):
         """Apply the transpose of `gather`."""
 
 
-@kernel
-def _gather(
-    exits: Ints,
-    entries: Ints,
-    starts_stratum: Bools,
-    term_slot: Ints,
-    term_fraction: Floats,
-    values: Floats,
-    out: Floats,
-) -> None:
-    n_slots = len(starts_stratum)
-    table = np.empty(2 * n_slots + 1)
-    for m in range(len(values)):
-        for i in range(len(table)):
-            table[i] = 0.0
-        for i in range(len(exits)):
-            table[exits[i]] += values[m, i]
-        for i in range(len(entries)):
-            table[entries[i]] -= values[m, i]
-        total = 0.0
-        for back in range(n_slots):
-            slot = np.uintp(n_slots - 1 - back)
-            cell = slot + slot
-            total += table[cell] + table[cell + np.uintp(1)]
-            table[cell] = total
-            if starts_stratum[slot]:
-                total = 0.0
-        for term in range(len(term_slot)):
-            cell = np.uintp(term_slot[term] + term_slot[term])
-            out[m, term] = table[cell] - term_fraction[term] * table[cell + np.uintp(1)]
-
-
-@kernel
-def _spread(
-    exits: Ints,
-    entries: Ints,
-    starts_stratum: Bools,
-    term_slot: Ints,
-    term_fraction: Floats,
-    terms: Floats,
-    risks: Floats,
-    out: Floats,
-) -> None:
-    n_slots = len(starts_stratum)
-    table = np.zeros(2 * n_slots + 1)
-    for m in range(len(terms)):
-        total, spared, previous = 0.0, 0.0, np.uintp(n_slots)
-        for term in range(len(term_slot)):
-            slot = np.uintp(term_slot[term])
-            if slot != previous:
-                spared, previous = 0.0, slot
-                if starts_stratum[slot]:
-                    total = 0.0
-            total += terms[m, term]
-            spared += term_fraction[term] * terms[m, term]
-            table[slot + slot] = total
-            table[slot + slot + np.uintp(1)] = total - spared
-        risk = risks[m % len(risks)]
-        if len(entries):
-            for i in range(len(exits)):
-                out[m, i] = risk[i] * (table[exits[i]] - table[entries[i]])
-        else:
-            for i in range(len(exits)):
-                out[m, i] = risk[i] * table[exits[i]]
-
-
 class RunningRisks:
-    """Running sums in O(n), under one shift for each row of `predictors`.
+    """Running sums in O(n), under one shift for all terms."""
 
-    `accurate` is false if a risk set is so light that it underflows, or drowns in the rounding
-    error of subtracting the rows that enter late.
-    """
+    def __init__(
+        self, layout: tuple[Floats, ...], risks: Floats, denominators: Floats, shift: Floats
+    ) -> None:
+        self._layout, self._risks = layout, risks
+        self.denominators, self.shift = denominators, shift
 
-    def __init__(self, sets: RiskSets, predictors: Floats) -> None:
-        self._layout = sets.layout
-        top = predictors.max(axis=1, keepdims=True)
-        self.shift = top + np.log(sets.heaviest)
-        self._risks = np.subtract(predictors, top, order="C")
-        np.exp(self._risks, out=self._risks)
-        self._risks *= sets.risk_weights.astype(predictors.dtype, copy=False)
-        self.denominators = self._sums(self._risks)
-        floor = SINGLE_FLOOR if predictors.dtype == np.float32 else 1e-100
-        if sets.delayed:
-            floor = np.maximum(floor, 1e-9 * self._risks.sum(axis=1, keepdims=True))
-        self.accurate = not (self.denominators < floor).any()
-
-    def _risks_for(self, dtype: np.dtype) -> Floats:
-        if dtype == self._risks.dtype or (self.denominators < SINGLE_FLOOR).any():
-            return self._risks
-        return self._risks.astype(dtype)
-
-    def _sums(self, values: Floats) -> Floats:
-        out = np.empty((len(values), len(self._layout[-1])))
-        _gather(*self._layout, values, out)
-        return out
+    @cached_property
+    def _single(self) -> Floats:
+        light = (self.denominators < SINGLE_FLOOR).any()
+        return self._risks if light else self._risks.astype(np.float32)
 
     def gather(self, rows: Floats) -> Floats:
-        return self._sums(np.multiply(rows, self._risks_for(rows.dtype), order="C"))
+        risks = self._single if rows.dtype == np.float32 else self._risks
+        out = np.empty((len(rows), len(self.denominators)))
+        running_sums.gather(*self._layout, np.multiply(rows, risks, order="C"), out)
+        return out
 
     def spread(self, terms: Floats, dtype: np.dtype) -> Floats:
-        risks = self._risks_for(dtype)
+        risks = self._single if dtype == np.float32 else self._risks
         out = np.empty((len(terms), risks.shape[1]), risks.dtype)
-        _spread(*self._layout, terms, risks, out)
+        running_sums.spread(*self._layout, terms, risks, out)
         return out.astype(dtype, copy=False)
 
 
@@ -258,8 +189,8 @@ class TreeRisks:
             (shares.ravel(), nodes.ravel(), np.arange(len(nodes) + 1) * nodes.shape[1]),
             shape=(len(nodes), len(top)),
         )
-        self.shift = shift[None]
-        self.denominators = self.gather(np.ones((1, n_rows)))
+        self.shift = shift
+        self.denominators = self.gather(np.ones((1, n_rows)))[0]
 
     def gather(self, rows: Floats) -> Floats:
         return (self._to_terms @ (self._to_nodes @ rows.T)).T
