@@ -96,12 +96,12 @@ class WorkingSet:
         """Return the other columns' gradients, their KKT residuals, and which models pass."""
         if self.size == len(self.order) or not isinstance(self.space, ColumnWorkspace):
             return np.zeros((len(alphas), 0)), np.zeros(len(alphas)), np.ones(len(alphas), bool)
-        gradients = self.space.gradient_outside()
         l1 = self.weights[0, self.size :]
+        self._violating = 1 - min(noise / (l1.min() * max(alphas[-1], 1e-300)) + 1e-6, 0.5)
+        gradients = self.space.gradient_outside(alphas, 0.98 * self._violating * l1)
         entry = np.abs(gradients)
         entry *= (1 / l1).astype(entry.dtype)
         ratio = entry.max(axis=1) / np.maximum(alphas, 1e-300)
-        self._violating = 1 - min(noise / (l1.min() * max(alphas[-1], 1e-300)) + 1e-6, 0.5)
         return gradients, np.maximum(ratio - 1, 0), ratio <= self._violating + 5e-7
 
     def remember(

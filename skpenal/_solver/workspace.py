@@ -159,9 +159,12 @@ class ColumnWorkspace(Workspace):
             np.subtract(residuals, self._anchor_residual, out=changes[part], casting="same_kind")
         return np.add(self._columns.correlate(changes), self._anchor_gradient, order="C")
 
-    def gradient_outside(self) -> Floats:
-        """Return each model's gradient on the other columns, at its last evaluation."""
-        return self._columns.correlate_rest(self._residuals)
+    def gradient_outside(self, alphas: Floats, limits: Floats) -> Floats:
+        """Return each model's gradient on the other columns, at its last evaluation.
+
+        It is exact for the columns where some model's may pass its alpha times the limit.
+        """
+        return self._columns.screen_rest(self._residuals, alphas, limits)
 
     def metric(self, coef: Floats | None, stalled: bool) -> Metric:
         if coef is not None and not self.quadratic:

@@ -106,7 +106,7 @@ class RiskSets:
         sums = self.denominators(risks)
         if sums is None:
             return TreeRisks(self, predictor)
-        return RunningRisks(self.layout, risks, sums[0], top + np.log(self.heaviest))
+        return RunningRisks(self, risks, sums[0], top + np.log(self.heaviest))
 
 
 class Risks(Protocol):
@@ -128,10 +128,8 @@ class Risks(Protocol):
 class RunningRisks:
     """Running sums in O(n), under one shift for all terms."""
 
-    def __init__(
-        self, layout: tuple[Floats, ...], risks: Floats, denominators: Floats, shift: Floats
-    ) -> None:
-        self._layout, self._risks = layout, risks
+    def __init__(self, sets: RiskSets, risks: Floats, denominators: Floats, shift: Floats) -> None:
+        self._layout, self._risks = sets.layout, risks
         self.denominators, self.shift = denominators, shift
 
     @cached_property

@@ -1,5 +1,7 @@
 """The solver, through the path functions, against optimality conditions written out here."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sksurv.util import Surv
 
 from skpenal import cox_path, glm_path
+from skpenal._solver.design.dense import DenseDesign
 
 MODELS = ["gaussian", "binomial", "poisson", "gamma", "cox"]
 
@@ -124,12 +127,45 @@ def test_tight_tolerance_from_a_cold_start(model):
     assert kkt(model, X, y, path) <= 1e-10
 
 
+@pytest.mark.parametrize("model", ["gaussian", "binomial", "cox"])
+@pytest.mark.parametrize("rho", [0, 0.9])
+def test_very_wide_paths_miss_no_column(model, rho):
+    X, y = simulate(model, 100, 6000, rho=rho)
+    weights = {"sample_weight": np.linspace(0, 2.5, 100) ** 2}
+    path = fit(model, X, y, alphas=40, alpha_min_ratio=0.03, **weights)
+    assert kkt(model, X, y, path, **weights) <= 1e-4
+
+
+@pytest.mark.parametrize("model", ["gaussian", "binomial"])
+def test_sparse_columns_that_nearly_repeat(model):
+    X, y = simulate(model, 400, 300, density=0.02)
+    X = np.hstack([X, X * np.random.default_rng(0).normal(1, 0.05, X.shape)])
+    path = fit(model, sparse.csc_array(X), y, alphas=10, alpha_min_ratio=0.01, tol=1e-7)
+    assert kkt(model, X, y, path) <= 1e-7
+
+
 @pytest.mark.parametrize("model", ["binomial", "poisson", "cox"])
-def test_tolerance_holds_at_tiny_alphas_on_sorted_discrete_rows(model):
-    X, y = simulate(model, 3000, 8)
+@pytest.mark.parametrize("large", [False, True])
+@pytest.mark.parametrize("grid", [{"alphas": 30, "alpha_min_ratio": 1e-5}, {"alphas": [2e-6]}])
+def test_tolerance_holds_at_tiny_alphas_on_sorted_discrete_rows(model, large, grid, monkeypatch):
+    monkeypatch.setattr(DenseDesign, "copies_cheaply", not large)
+    X, y = simulate(model, 2000, 8)
     order = np.argsort(y, order="time" if model == "cox" else None)
     X, y = np.rint(X[order]), y[order]
-    assert kkt(model, X, y, fit(model, X, y, alphas=12, alpha_min_ratio=1e-5)) <= 1e-4
+    assert kkt(model, X, y, fit(model, X, y, **grid)) <= 1e-4
+
+
+@pytest.mark.parametrize("model", ["binomial", "cox"])
+@pytest.mark.parametrize("grid", [{"alphas": 20}, {"alphas": [1e-4], "tol": 1e-8}])
+def test_a_large_matrix_is_never_copied_in_double_precision(model, grid):
+    X, y = simulate(model, 20_000, 150)
+    fit(model, X[:200], y[:200], **grid | {"alphas": [0.1]})  # compilation allocates too
+    tracemalloc.start()
+    path = fit(model, X, y, **grid)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert path.kkt.max() <= grid.get("tol", 1e-4)
+    assert peak < 1.4 * X.nbytes
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -113,7 +113,7 @@ class Columns(ABC):
     """
 
     #: How many columns can join the working set at no cost worth counting.
-    cheap_columns = 48
+    cheap_columns = 80
 
     def __init__(self, n_columns: int, dtype: DTypeLike) -> None:
         self.order = np.arange(n_columns)
@@ -140,6 +140,10 @@ class Columns(ABC):
     @abstractmethod
     def correlate_rest(self, residuals: Floats) -> Floats:
         """Return inner products with the columns outside the working set."""
+
+    def screen_rest(self, residuals: Floats, alphas: Floats, limits: Floats) -> Floats:
+        """Like `correlate_rest`, but a column surely below ``alphas * limits`` may be rough."""
+        return self.correlate_rest(residuals)
 
     @abstractmethod
     def hessian_rows(self, curvature: Curvature, start: int, stop: int) -> Floats:

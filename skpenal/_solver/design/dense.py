@@ -110,6 +110,27 @@ class DenseColumns(Columns):
     def correlate_rest(self, residuals: Floats) -> Floats:
         return residuals.astype(self.dtype, copy=False) @ self._rows[self.size :].T
 
+    def screen_rest(self, residuals: Floats, alphas: Floats, limits: Floats) -> Floats:
+        # The residuals of neighbouring models nearly lie in four dimensions, so one quick pass
+        # serves them all. The Cauchy-Schwarz inequality bounds what that leaves out.
+        rest = self._rows[self.size :]
+        if len(residuals) <= 4 or len(rest) < 1000 or rest.size < BLOCK_VALUES // 2:
+            return self.correlate_rest(residuals)
+        scales = alphas[:, None].astype(self.dtype)
+        relative = residuals / scales
+        mixing = np.linalg.eigh(relative @ relative.T)[1][:, -4:]
+        vectors = mixing.T @ relative
+        left_out = np.linalg.norm(relative - mixing @ vectors, axis=1).max()
+        products = np.empty((5, len(rest)), self.dtype)
+        passes.correlate_four(rest, vectors, products)
+        rough = mixing @ products[:4]
+        close = np.flatnonzero(np.abs(rough).max(axis=0) + left_out * products[4] ** 0.5 > limits)
+        if len(close) > len(rest) // 4:
+            return self.correlate_rest(residuals)
+        rough *= scales
+        rough[:, close] = residuals @ rest[close].T
+        return rough
+
     def hessian_rows(self, curvature: Curvature, start: int, stop: int) -> Floats:
         rows, others = self._rows[start:stop], self._rows[:stop]
         if curvature.product is not None:

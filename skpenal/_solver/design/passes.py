@@ -95,3 +95,21 @@ def correlate_exactly(rows: Floats, vector: Floats, out: Floats) -> None:
         for i in range(len(vector)):
             total += rows[j, i] * vector[i]
         out[j] = total
+
+
+@kernel
+def correlate_four(rows: Floats, vectors: Floats, out: Floats) -> None:
+    """Set `out` to the products of `rows` with four `vectors`, and then with themselves.
+
+    For so few vectors BLAS spends more time on repacking `rows` than this does in all.
+    """
+    for j in range(len(rows)):
+        a = b = c = d = own = rows.dtype.type(0)
+        for i in range(rows.shape[1]):
+            value = rows[j, i]
+            a += value * vectors[0, i]
+            b += value * vectors[1, i]
+            c += value * vectors[2, i]
+            d += value * vectors[3, i]
+            own += value * value
+        out[0, j], out[1, j], out[2, j], out[3, j], out[4, j] = a, b, c, d, own
