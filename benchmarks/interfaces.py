@@ -54,33 +54,32 @@ def fit_seconds(model, *arguments):
 
 
 def cross_validation():
-    """Five folds on the whole 100-point grid, beside cv.glmnet at its default tolerance."""
+    """Five folds beside cv.glmnet at its default tolerance, on one whole grid and on their own."""
     for cell, l1_ratio in [
-        *((CORE[k], 1.0) for k in (0, 1, 3, 4, 6, 9, 10)),
+        *((CORE[k], 1.0) for k in (0, 1, 3, 4, 6, 7, 9, 10)),
         *((CORE[k], 0.5) for k in (0, 1, 2, 3, 5, 10, 11)),
     ]:
         data = make_data(cell)
-        data["alphas"] *= cell.l1_ratio / l1_ratio
-        folds = np.arange(cell.n) % 5
-        model = plain(
-            cell,
-            l1_ratio=l1_ratio,
-            criterion="cv",
-            cv=PredefinedSplit(folds),
-            alphas=data["alphas"],
-        )
-        ours = fit_seconds(model, data["X"], response(cell, data))
-        with job(data | {"folds": folds}, cell.model, l1_ratio, standardize=True) as run:
-            peer = run("glmnet", cap=12)
-        yield {
-            "cell": cell,
-            "model": cell.model,
-            "l1_ratio": l1_ratio,
-            "seconds": ours,
-            "cv.glmnet": peer.seconds,
-            "status": peer.status,
-            "gain": peer.seconds / ours,
-        }
+        grid = data.pop("alphas") * cell.l1_ratio / l1_ratio
+        data["folds"] = np.arange(cell.n) % 5
+        model = plain(cell, l1_ratio=l1_ratio, criterion="cv", cv=PredefinedSplit(data["folds"]))
+        for name, alphas in (("shared", {"alphas": grid}), ("own", {})):
+            model.set_params(alphas=alphas.get("alphas", 100))
+            ours = fit_seconds(model, data["X"], response(cell, data))
+            with job(data | alphas, cell.model, l1_ratio, standardize=True) as run:
+                peer = run("glmnet", cap=15)
+            yield {
+                "cell": cell,
+                "model": cell.model,
+                "l1_ratio": l1_ratio,
+                "grid": name,
+                "seconds": ours,
+                "cv.glmnet": peer.seconds,
+                "status": peer.status,
+                "gain": peer.seconds / ours,
+            }
+            if cell.n > 200:  # the larger cells take the shared grid only
+                break
 
 
 def calls():
@@ -135,7 +134,7 @@ def memory():
     tall = Cell("binomial", 200_000, 50, "AR", 0.5, 0.001)
     sparse_cell = next(cell for cell in ADDED if cell.design == "sparse")
     single = [replace(cell, extra="float32") for cell in (CORE[4], CORE[7])]
-    for cell in (*CORE[3:9], CORE[13], tall, *single, sparse_cell):
+    for cell in (*CORE[3:9], *CORE[12:], tall, replace(tall, model="cox"), *single, sparse_cell):
         data = make_data(cell)
         X = data["X"]
         size = X.data.nbytes + X.indices.nbytes if sparse.issparse(X) else X.nbytes

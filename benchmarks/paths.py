@@ -18,22 +18,21 @@ RESULTS = Path(__file__).parent / "results"
 
 #: The added cells are compared at equal accuracy only.
 MODES = {"core": ("default", "tight"), "drawn": ("default", "tight"), "added": ("tight",)}
+#: The peers of the headline. They run first, so that no other peer cuts their time short.
+MAIN_PEERS = ["glmnet", "adelie"]
 
 
-def peers(cell, suite):
-    """Return the libraries that can solve the cell. The headline compares with fewer."""
-    libraries = ["glmnet", "adelie"]
-    # scikit-survival has no strata, entry times or Efron ties.
-    if cell.model == "cox" and not cell.extra and cell.rho:
-        libraries.append("sksurv")
-    if suite == "added":
-        libraries += {
-            "gaussian": ["sklearn", "skglm", "glum"],
-            "binomial": ["skglm", "glum"],
-            "poisson": ["glum"],
-            "cox": [],
-        }[cell.model]
-    return libraries
+def peers(cell):
+    """Return the libraries that can solve the cell."""
+    others = {
+        "gaussian": ["sklearn", "skglm", "glum"],
+        "binomial": ["sklearn", "skglm", "glum"],
+        "poisson": ["skglm", "glum"],
+        # Neither has strata or entry times, and scikit-survival has no Efron ties.
+        "cox": ["sksurv"] * (bool(cell.rho) and not cell.extra)
+        + ["skglm"] * (cell.extra not in ("strata", "start-stop")),
+    }
+    return MAIN_PEERS + others[cell.model]
 
 
 def measure(cell, suite, cap, without):
@@ -46,7 +45,7 @@ def measure(cell, suite, cap, without):
     shared["values"] = X.nnz if sparse.issparse(X) else X.size
     with job(data, cell.model, cell.l1_ratio) as run:
         too_slow = {}
-        libraries = [library for library in peers(cell, suite) if library not in without]
+        libraries = [library for library in peers(cell) if library not in without]
         for mode in ("skpenal", *MODES[suite]):
             fastest = cap
             for library in ["skpenal"] if mode == "skpenal" else libraries:

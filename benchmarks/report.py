@@ -5,7 +5,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from paths import MODES, RESULTS, compare
+from paths import MAIN_PEERS, MODES, RESULTS, compare
 
 FIGURES = Path(__file__).parents[1] / "doc" / "figures"
 HEADINGS = {
@@ -15,6 +15,7 @@ HEADINGS = {
     "seconds": "Seconds",
     "gain": "Gain",
     "l1_ratio": "l1_ratio",
+    "grid": "Grid",
     "path": "Path",
     "one_alpha": "One alpha",
     "glmnet_one_alpha": "glmnet, one alpha",
@@ -57,9 +58,6 @@ def path_table(table, suite):
         shown[f"Gain, {mode}"] = np.where(finished, "", "> ") + table[f"{mode}_gain"].map(
             "{:.1f}".format
         )
-    stopped = table["kkt"].isna()  # skpenal itself reached the cap
-    shown["seconds"] = np.where(stopped, "> ", "") + table["seconds"].map(short)
-    shown.loc[stopped, shown.columns.str.startswith("Gain")] = "unknown"
     return shown
 
 
@@ -85,16 +83,18 @@ def main():
     FIGURES.mkdir(exist_ok=True)
     means = []
     for suite in ("core", "added", "drawn"):
-        table = compare(pd.read_csv(RESULTS / f"paths_{suite}.csv"))
+        runs = pd.read_csv(RESULTS / f"paths_{suite}.csv")
+        table = compare(runs)
         save(f"paths_{suite}", path_table(table, suite))
-        row = {"Suite": suite, "Cells": len(table), "Largest KKT": f"{table['kkt'].max():.1e}"}
-        for mode in MODES[suite][::-1]:
-            gains = table[f"{mode}_gain"]
-            row |= {
-                f"Mean gain, {mode}": np.exp(np.log(gains).mean()),
-                f"Least, {mode}": gains.min(),
-            }
-        means.append(row)
+        headline = compare(runs[runs["library"].isin(["skpenal", *MAIN_PEERS])])
+        for peers, cells in (("glmnet, adelie", headline), ("all", table)):
+            row = {"Suite": suite, "Cells": len(cells), "Peers": peers}
+            row["Largest KKT"] = f"{cells['kkt'].max():.1e}"
+            for mode in MODES[suite][::-1]:
+                gains = cells[f"{mode}_gain"]
+                row[f"Mean gain, {mode}"] = np.exp(np.log(gains).mean())
+                row[f"Least, {mode}"] = gains.min()
+            means.append(row)
         if suite == "core":
             chart(table)
     save("paths", pd.DataFrame(means))

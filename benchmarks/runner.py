@@ -19,6 +19,7 @@ import numpy as np
 from scipy import sparse
 
 PEERS = Path(__file__).parent / "peers"
+LONGEST_WARM_UP = 90
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")
 
 
@@ -72,7 +73,10 @@ def job(data, model, l1_ratio, standardize=False):
         process = subprocess.Popen(
             [*_command(library), folder], env=os.environ | ONE_THREAD, stdout=subprocess.DEVNULL
         )
+        deadline = perf_counter() + LONGEST_WARM_UP
         while process.poll() is None and not (folder / "started").exists():
+            if perf_counter() > deadline:
+                process.kill()
             sleep(0.02)
         try:
             # Runs under a second are repeated, and results take a moment to write.

@@ -22,6 +22,7 @@ from skpenal._model.inputs import (
     column_positions,
     encode_ids,
     feature_names,
+    refuse_masked,
 )
 from skpenal._model.parallel import map_tasks
 from skpenal._model.paths import X_FORMAT, column_weights
@@ -236,6 +237,7 @@ class StabilitySelection(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         self.__dict__.pop("_selected", None)
         with naming_bad_columns("X", X):
             X = validate_data(self, X, ensure_min_samples=4, **X_FORMAT | {"accept_sparse": "csr"})
+        refuse_masked("y", y)
         n_rows, y = X.shape[0], np.asarray(y)
         _check_rows("y", y, n_rows)
         if not y.dtype.names and len(missing := np.argwhere(pd.isna(y))):

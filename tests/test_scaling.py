@@ -73,7 +73,8 @@ def test_worker_threads_share_the_blas_threads():
 
 
 FIT = (
-    "import skpenal; print(skpenal.glm_path([[1.0], [2], [3]], [2, 4, 6], alphas=[0]).coefs[0, 0])"
+    "import skpenal; [getattr(skpenal, name) for name in skpenal.__all__]; "
+    "print(skpenal.glm_path([[1.0], [2], [3]], [2, 4, 6], alphas=[0]).coefs[0, 0])"
 )
 
 

@@ -64,9 +64,12 @@ def fit_sksurv(job, X, data):
 
 
 def fit_sklearn(job, X, data):
-    from sklearn.linear_model import Lasso, lasso_path
+    from sklearn.linear_model import Lasso, LogisticRegression, lasso_path
 
     options = {"tol": 1e-7 if job["tight"] else 1e-4, "max_iter": 10**6}
+    if job["model"] == "binomial":
+        model = LogisticRegression(l1_ratio=1, solver="saga", warm_start=True, **options)
+        return warm_path(model, X, data["y"], 1 / (X.shape[0] * data["alphas"]), "C")
     if sparse.issparse(X):  # lasso_path has no intercept, and cannot centre a sparse matrix
         return warm_path(Lasso(warm_start=True, **options), X, data["y"], data["alphas"])
     mean = data["y"].mean()
@@ -74,22 +77,36 @@ def fit_sklearn(job, X, data):
     return coefs.T, np.full(len(data["alphas"]), mean)
 
 
-def warm_path(model, X, y, alphas):
+def warm_path(model, X, y, alphas, name="alpha"):
+    """Fit at each of `alphas`, set as the parameter `name` of the model."""
     coefs, intercepts = [], []
     for alpha in alphas:
-        model.set_params(alpha=alpha).fit(X, y)
+        model.set_params(**{name: alpha}).fit(X, y)
         coefs.append(np.ravel(model.coef_).copy())
         intercepts.append(np.ravel(model.intercept_)[0])
     return np.array(coefs), np.array(intercepts)
 
 
 def fit_skglm(job, X, data):
-    from skglm import Lasso, SparseLogisticRegression
+    from skglm import datafits, penalties, solvers
 
-    kind = Lasso if job["model"] == "gaussian" else SparseLogisticRegression
-    # Its tolerance is an absolute KKT residual.
-    model = kind(warm_start=True, tol=1e-4 * (data["alphas"][-1] if job["tight"] else 1))
-    return warm_path(model, X, data["y"], data["alphas"])
+    # Its tolerance is an absolute KKT residual. Not all of its estimators have a warm start.
+    tol = 1e-4 * (data["alphas"][-1] * job["l1_ratio"] if job["tight"] else 1)
+    model, p = job["model"], X.shape[1]
+    kind = solvers.AndersonCD if model == "gaussian" else solvers.ProxNewton
+    solver = kind(tol=tol, fit_intercept=model != "cox")
+    datafit, y = {
+        "gaussian": (datafits.Quadratic(), data["y"]),
+        "binomial": (datafits.Logistic(), 2 * data["y"] - 1),
+        "poisson": (datafits.Poisson(), data["y"]),
+        "cox": (datafits.Cox(True), np.column_stack([data.get("time", data["y"]), data["y"]])),
+    }[model]
+    y, path = y.astype(X.dtype), np.zeros((len(data["alphas"]), p + 1))
+    coef, predictor = np.zeros(p + solver.fit_intercept, X.dtype), np.zeros(len(y), X.dtype)
+    for row, alpha in zip(path, data["alphas"], strict=True):
+        penalty = penalties.L1_plus_L2(alpha, job["l1_ratio"])
+        row[: len(coef)] = solver.solve(X, y, datafit, penalty, coef, predictor)[0]  # in place
+    return path[:, :p], path[:, p]
 
 
 def fit_glum(job, X, data):
@@ -123,7 +140,7 @@ def main():
         corner = sparse.csc_matrix(np.random.default_rng(0).standard_normal((150, 40)))
     else:
         corner = X[:150, :40].copy(job["order"])
-    small = {key: value[:150] for key, value in data.items()} | {"alphas": data["alphas"][::33]}
+    small = {key: value[:150] for key, value in data.items()} | {"alphas": data["alphas"][5:25:5]}
     fit(job, corner, small)
     Path("started").touch()
     times = []

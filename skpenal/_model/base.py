@@ -144,7 +144,7 @@ class PenalizedModel(BaseEstimator):
         """Polish the chosen model, set the shared attributes and return its point."""
         tuner.release_folds()
         recipe, path, problem = choice.best.recipes[0], choice.best.paths[0], tuner.whole
-        start, selects, refit = path[[choice.index]], self._selects(recipe), self._refits(recipe)
+        start, selects, refit = choice.point, self._selects(recipe), self._refits(recipe)
         point, diverging = recipe.final_fit(problem, choice.alpha, start, refit=refit)
         if refit and len(diverging) and self.refit == "auto":
             # The support separates the response, and only the penalty keeps the fit finite.

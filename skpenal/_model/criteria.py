@@ -65,8 +65,7 @@ class InformationCriterion:
                 predictors[lost] = self.problem.predict(path[rows][lost])
             predictors[:, self.problem.design.weights == 0] = 0
             misfits = self.sample.misfit(self.problem.loss.value(predictors))
-            open_columns = (recipe.factor > 0) & np.isfinite(recipe.factor)
-            n_candidates = int(np.sum(open_columns & ~self.problem.design.constant))
+            n_candidates = int(np.sum(recipe.allowed(self.problem.design) & (recipe.factor > 0)))
             for k, predictor, misfit in zip(rows, predictors, misfits, strict=True):
                 columns = path.columns[priced[k]]
                 freedom = self._freedom(columns, l2[k, priced[k]], predictor)

@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import narwhals.stable.v2 as nw
-import numpy as np
 import pandas as pd
 
-from skpenal._model.inputs import row_numbers
+from skpenal._model.inputs import refuse_masked, row_numbers
 
 
 @contextmanager
@@ -17,9 +16,7 @@ def naming_bad_columns(name: str, X: Any) -> Iterator[None]:
 
     The columns are searched only after a failure, so that wide frames of numbers cost nothing.
     """
-    # scikit-learn would read the values under a mask.
-    if isinstance(X, np.ma.MaskedArray) and X.mask.any():
-        raise ValueError(f"{name} holds masked values. Drop or impute such rows first.")
+    refuse_masked(name, X)
     try:
         yield
     except (TypeError, ValueError) as error:

@@ -116,14 +116,21 @@ def _check_length(name: str, shape: tuple[int, ...], n_rows: int) -> None:
         )
 
 
-def _as_vector(values: Any) -> NDArray[Any]:
+def refuse_masked(name: str, values: Any) -> None:
+    """Raise if a masked array hides a value, which NumPy and scikit-learn would read."""
+    if isinstance(values, np.ma.MaskedArray) and np.ravel(values.mask).view(bool).any():
+        raise ValueError(f"{name} holds masked values. Drop or impute such rows first.")
+
+
+def _as_vector(name: str, values: Any) -> NDArray[Any]:
+    refuse_masked(name, values)
     array = np.asarray(values)
     return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
 
 
 def row_numbers(name: str, values: ArrayLike, n_rows: int) -> Floats:
     """Return a row-aligned argument as finite floats. Durations are counted in days."""
-    array = _as_vector(values)
+    array = _as_vector(name, values)
     _check_length(name, array.shape, n_rows)
     if array.dtype.names:
         raise ValueError(
@@ -173,7 +180,7 @@ def encode_ids(name: str, values: Any, n_rows: int) -> tuple[Ints, NDArray[Any]]
     if isinstance(values, list | tuple):
         values = pd.Series(values)  # NumPy would turn 1 and "1" into one string
     if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
-        values = _as_vector(values)
+        values = _as_vector(name, values)
     _check_length(name, values.shape, n_rows)
     codes, uniques = pd.factorize(values, sort=True)
     levels = np.asarray(uniques)

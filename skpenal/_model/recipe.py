@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from skpenal._model.paths import make_penalty
-from skpenal._solver.arrays import Floats, Ints
+from skpenal._solver.arrays import Bools, Floats, Ints
+from skpenal._solver.design import Design
 from skpenal._solver.driver import PathSolver
 from skpenal._solver.path import Path
 from skpenal._solver.penalty import Penalty
@@ -45,6 +46,10 @@ class Recipe:
     ridge: float | None = None
     slope: Callable[[Floats], Floats] | None = None
     settings: dict[str, Any] = field(default_factory=dict)
+
+    def allowed(self, design: Design) -> Bools:
+        """Return the columns that vary and that the user has not excluded."""
+        return np.isfinite(self.factor) & ~design.constant
 
     def penalty(self, problem: Problem) -> Penalty:
         """Return the convex penalty on the problem's standardised columns."""

@@ -33,6 +33,11 @@ class Candidate:
     scores: Floats = field(default_factory=lambda: np.zeros(0))
     std_errs: Floats = field(default_factory=lambda: np.zeros(0))
 
+    @property
+    def lowest(self) -> int:
+        """The smallest alpha, by position, that has the best score."""
+        return _lowest(self.scores)
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -45,6 +50,11 @@ class Choice:
     @property
     def alpha(self) -> float:
         return float(self.best.grid[self.index])
+
+    @property
+    def point(self) -> Path:
+        """The chosen model on all rows, as it was traced."""
+        return self.best.paths[0][[self.index]]
 
     def table(self) -> pd.DataFrame:
         """Return a row for each setting and alpha that was tried."""
@@ -173,18 +183,18 @@ class Tuner:
         Each setting has one recipe for all the data, or one for each of `problems`. With `refit`,
         folds score their refitted supports.
         """
-        if alpha is None or len(recipes) > 1:
+        scored = alpha is None or len(recipes) > 1
+        if scored:
             self.split()
         candidates, new = [], []
         for each in recipes:
             # A pilot is often a candidate of the second stage too.
-            key = id(each[0]), alpha, refit, len(recipes) > 1 and alpha is not None
+            key = id(each[0]), alpha, refit, scored
             if key not in self._searched:
                 copies = len(self._parts) // len(each)
                 self._searched[key] = Candidate(list(each) * copies, self._grid(each[0], alpha))
                 new.append(self._searched[key])
             candidates.append(self._searched[key])
-        scored = alpha is None or len(recipes) > 1
         self._evaluate(new, scored, refit)
         if alpha is None and isinstance(self.alphas, int) and self.alphas > 1:
             # One huge effect sets the top of the grid so high that it ends above all the others.
@@ -197,7 +207,7 @@ class Tuner:
         if np.isnan(lows[0]):
             return Choice(candidates, candidates[0], 0)
         best = candidates[len(lows) - 1 - _lowest(lows[::-1])]
-        index = _lowest(best.scores) if np.isfinite(lows.min()) else 0
+        index = best.lowest if np.isfinite(lows.min()) else 0
         if rule == "1se" and len(self._parts) > 1:
             index = int(np.argmax(best.scores <= best.scores[index] + best.std_errs[index]))
         return Choice(candidates, best, index)
@@ -212,7 +222,7 @@ class Tuner:
 
     def _ends_too_soon(self, candidate: Candidate) -> bool:
         """Say whether the last alpha is the best, although its model has room to grow."""
-        if _lowest(candidate.scores) < len(candidate.grid) - 1:
+        if candidate.lowest < len(candidate.grid) - 1:
             return False
         n_open = self._n_open(candidate.recipes[0].penalty(self.whole).l1)
         size = np.count_nonzero(candidate.paths[0].coefs[-1])
@@ -264,7 +274,7 @@ class Tuner:
                 deviances = np.hstack([deviances, new[1:]])
                 candidate.paths = list(paths)
                 candidate.scores, candidate.std_errs = _mean_and_error(deviances, shares)
-                lowest = _lowest(candidate.scores)
+                lowest = candidate.lowest
                 rise, error = _mean_and_error(deviances[:, -1] - deviances[:, lowest], shares)
                 if stop - lowest <= length // 10 or rise <= error:
                     going.append((candidate, deviances))

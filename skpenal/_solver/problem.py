@@ -1,5 +1,6 @@
 """A design and a loss, with the working copies of X that paths on them share."""
 
+from copy import copy
 from typing import Self
 
 import numpy as np
@@ -36,7 +37,8 @@ class Problem:
 
     def restrict(self, columns: Ints) -> Self:
         """Return the problem on some columns."""
-        problem = type(self)(self.design.restrict(columns), self.loss)
+        problem = copy(self)
+        problem.design, problem._space = self.design.restrict(columns), None
         if self._moments is not None:
             gram, products = self._moments
             kept = np.append(columns, np.arange(self.design.n_columns, len(products)))

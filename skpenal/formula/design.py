@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from skpenal._model.inputs import refuse_masked
 from skpenal._solver.arrays import Bools, Ints
 from skpenal.formula.column import Column, quote, tidy
 from skpenal.formula.matrix import Layout
@@ -243,6 +244,7 @@ def spread(values: Any, rows: Ints, n_rows: int) -> NDArray[Any]:
 
 def given_response(y: Any, n_rows: int) -> tuple[NDArray[Any], Bools]:
     """Return a y that was passed beside the frame, and where it is missing."""
+    refuse_masked("y", y)
     values = np.asarray(y)
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.shape[:1] != (n_rows,):

@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from skpenal._model.base import PenalizedModel
-from skpenal._model.inputs import check_number, check_option, encode_ids, row_numbers
+from skpenal._model.inputs import check_number, check_option, encode_ids, refuse_masked, row_numbers
 from skpenal._model.recipe import Recipe, adaptive_weights
 from skpenal._model.tuning import Choice, Tuner
 from skpenal._model.weights import resolve_weights
@@ -189,6 +189,7 @@ class SPACLassoGLM(PenalizedModel):
         return tags
 
     def _encode(self, y: ArrayLike, n_rows: int) -> Floats:
+        refuse_masked("y", y)
         labels = column_or_1d(y, warn=True)
         if not _is_binomial(self):
             return row_numbers("y", labels, n_rows)

@@ -93,7 +93,7 @@ def estimate_correlation(
 
     The fit is None if it diverges, which leaves no residuals to learn from.
     """
-    start = start or choice.best.paths[0][[choice.index]]
+    start = start or choice.point
     point, diverging = choice.best.recipes[0].final_fit(problem, choice.alpha, start, refit=refit)
     if len(diverging):
         return 0.0, None

@@ -79,13 +79,11 @@ def favour_plain(choice: Choice, tuner: Tuner) -> Choice:
     plain, design = choice.candidates[0], tuner.whole.design
     if choice.best is plain or tuner.criterion == "cv":
         return choice
-    index = int(np.flatnonzero(plain.scores == plain.scores.min())[-1])
-    gain = plain.scores[index] - choice.best.scores[choice.index]
+    other = Choice(choice.candidates, plain, plain.lowest)
+    gain = plain.scores[other.index] - choice.best.scores[choice.index]
     margin = np.log(tuner.sample.weights.sample_size * np.count_nonzero(~design.constant) ** 2)
-    smaller = len(choice.best.paths[0][[choice.index]].columns) < len(
-        plain.paths[0][[index]].columns
-    )
-    return Choice(choice.candidates, plain, index) if smaller and gain < margin else choice
+    smaller = len(choice.point.columns) < len(other.point.columns)
+    return other if smaller and gain < margin else choice
 
 
 class SPACWeights:
@@ -100,7 +98,7 @@ class SPACWeights:
         design, sample = tuner.whole.design, tuner.sample
         self._plain = plain
         self._parallel: dict[str, Any] = {"n_jobs": n_jobs, "verbose": verbose}
-        self._columns = np.flatnonzero(~design.constant & np.isfinite(plain.factor))
+        self._columns = np.flatnonzero(plain.allowed(design))
         self._design, self._size = design, sample.weights.sample_size
         self._unit = np.ones(design.n_columns) if plain.standardize else design.scale**-2
         self._most_inverted, self._may_shorten, self._shortened = 0.0, False, False
@@ -168,7 +166,7 @@ class SPACWeights:
             # The tuner remembers a recipe that it has searched, so convex ones stay themselves.
             convex = [replace(recipe, slope=None) if recipe.slope else recipe for recipe in scouts]
             choice = tuner.search([convex], alpha, rule="min", refit=False)
-            support = choice.best.paths[0][[choice.index]].columns
+            support = choice.point.columns
             if found is not None and np.array_equal(support, found):
                 break
             for k, (problem, path) in enumerate(

@@ -12,7 +12,14 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, assert_all_finite, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
-from skpenal._model.inputs import check_number, check_option, encode_ids, feature_names, row_numbers
+from skpenal._model.inputs import (
+    check_number,
+    check_option,
+    encode_ids,
+    feature_names,
+    refuse_masked,
+    row_numbers,
+)
 from skpenal._solver.arrays import Bools, Floats, Ints
 from skpenal.screening.clusters import Clusters
 from skpenal.screening.cutoff import Cutoff, cut_ranking
@@ -164,6 +171,7 @@ class IVPartialLinearScreener(SelectorMixin, BaseEstimator):
         self.__dict__.pop("coef_", None)
         X = read_matrix(self, X, reset=True)
         n_rows = X.shape[0]
+        refuse_masked("y", y)
         y = row_numbers("y", column_or_1d(y, warn=True), n_rows)
         if n_rows < 3:
             raise ValueError(f"Screening needs at least 3 samples; got {n_rows} sample(s).")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from skpenal._model.inputs import check_option, encode_ids, row_numbers
+from skpenal._model.inputs import check_option, encode_ids, refuse_masked, row_numbers
 from skpenal._model.weights import RowWeights
 from skpenal._solver.arrays import Bools, Floats, Ints
 from skpenal.survival.likelihood import CoxLoss
@@ -51,6 +51,7 @@ class Outcome:
 def _events_and_times(y: Any, n_rows: int) -> tuple[Bools, Floats]:
     if y is None:
         raise ValueError(f"A Cox model requires y to be passed, but the target y is None. {HOW_TO}")
+    refuse_masked("y", y)
     y = np.asarray(y)
     if y.dtype.names is None:
         if y.dtype == bool or y.size != n_rows or y.dtype.kind in "SU":

@@ -52,3 +52,18 @@ def test_the_public_names_are_listed_and_load():
     assert all(getattr(skpenal, name).__name__ == name for name in skpenal.__all__)
     assert set(skpenal.__all__) < set(dir(skpenal))
     assert not hasattr(skpenal, "Lasso")
+
+
+@pytest.mark.parametrize("argument", ["y", "sample_weight", "cluster"])
+@pytest.mark.parametrize("name", ["SPACLassoGLM", "CoxAdaptiveElasticNet"])
+def test_masked_row_arguments_are_refused(name, argument):
+    X, y, _ = make_grouped_survival(60)
+    y = y["time"] if name == "SPACLassoGLM" else y
+    rows = {"y": y, "sample_weight": np.ones(60), "cluster": np.arange(60)}
+    model = getattr(skpenal, name)(alpha=0.1)
+    expected = model.fit(X, **rows).coef_
+    rows[argument] = np.ma.array(rows[argument])
+    np.testing.assert_array_equal(model.fit(X, **rows).coef_, expected)
+    rows[argument][3] = np.ma.masked
+    with pytest.raises(ValueError, match=f"{argument} holds masked values"):
+        model.fit(X, **rows)
