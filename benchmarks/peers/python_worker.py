@@ -101,8 +101,8 @@ def fit_skglm(job, X, data):
         "poisson": (datafits.Poisson(), data["y"]),
         "cox": (datafits.Cox(True), np.column_stack([data.get("time", data["y"]), data["y"]])),
     }[model]
-    y, path = y.astype(X.dtype), np.zeros((len(data["alphas"]), p + 1))
-    coef, predictor = np.zeros(p + solver.fit_intercept, X.dtype), np.zeros(len(y), X.dtype)
+    X, path = X.astype(float, copy=False), np.zeros((len(data["alphas"]), p + 1))
+    coef, predictor = np.zeros(p + solver.fit_intercept), np.zeros(len(y))
     for row, alpha in zip(path, data["alphas"], strict=True):
         penalty = penalties.L1_plus_L2(alpha, job["l1_ratio"])
         row[: len(coef)] = solver.solve(X, y, datafit, penalty, coef, predictor)[0]  # in place

@@ -16,7 +16,7 @@ from skpenal._solver.workspace import GramWorkspace
 
 #: The share of the tolerance that the solver aims for. The rest is left to rounding.
 AIM = 0.75
-#: Steps after which single precision is taken to have stalled.
+#: Steps after which the working set is looked at again, and single precision has stalled.
 PATIENCE = 40
 #: Alphas in a block, and the smallest ratio of its last alpha to its first.
 BLOCK_SIZE, BLOCK_SPAN = 16, 0.4
@@ -166,9 +166,8 @@ class PathSolver:
         weights = self._set.weights[:, : self._set.size]
         l1 = alpha * weights[0]
         if self.penalty.factors is not None:
-            l1[:, np.argsort(self._set.order)[self.penalty.reweighted]] *= self.penalty.factors[
-                rows
-            ]
+            positions = np.argsort(self._set.order)[self.penalty.reweighted]
+            l1[:, positions] *= self.penalty.factors[rows]
         l1[~np.isfinite(l1)] = 1e12 * self._unit
         plain = np.where(alpha > 0, np.minimum(alpha, 0.1 * self._unit), 1e-4 * self._unit)
         return l1, alpha * weights[1] + weights[2], np.where(l1 > 0, l1, plain)
@@ -205,10 +204,8 @@ class PathSolver:
 
         alphas, n_iter = alphas[rows], n_iter[rows]
         block = Block(l1, l2, AIM * self.tol * reference, *self._starts(alphas, n_pending))
-        allowed = np.maximum(
-            np.minimum(self.max_iter - n_iter, PATIENCE if single else self.max_iter), 1
-        )
-        coefs, gradients, excess, steps = self._newton.solve(block, allowed)
+        allowed = np.maximum(np.minimum(self.max_iter - n_iter, PATIENCE), 1)
+        coefs, gradients, excess, steps = self._newton.solve(block, allowed, int(n_iter.max()))
         n_iter += steps
         outside, kkt, passed = points.check_outside(alphas, noise_outside)
         kkt = np.maximum(kkt, AIM * self.tol * excess)
@@ -226,7 +223,9 @@ class PathSolver:
         intercepts = coefs[:, is_intercept].sum(axis=1) + self.problem.intercept_shift
         done = slice(count)
         path = Path(alphas[done], order[used], coefs[:, used], intercepts, kkt[done], n_iter[done])
-        if single and not solved.all():
+        # A lone model that is only too far from its exact anchor becomes the next anchor.
+        stalled = bool((excess > 1).any())
+        if single and not solved.all() and (stalled or len(solved) > 1 or not space.refined):
             del space
-            self._sharpen(stalled=bool((excess > 1).any()))
+            self._sharpen(stalled=stalled)
         return path

@@ -12,8 +12,8 @@ from skpenal._solver.workspace import Workspace
 HISTORY = 5
 #: What `_review` decides for a model.
 DONE, STEP, RETRY = 0, 1, 2
-#: Steps after which a block that shares a Hessian is late, and after which it has stalled.
-PROMPT_STEPS, STALLED_STEPS = 3, 16
+#: Steps after which a block that shares a Hessian is late.
+PROMPT_STEPS = 3
 
 
 @kernel
@@ -139,7 +139,9 @@ class Newton:
         self.space = space
         self._late_gradients = 0
 
-    def solve(self, block: Block, max_steps: Ints) -> tuple[Floats, Floats, Floats, Ints]:
+    def solve(
+        self, block: Block, max_steps: Ints, earlier_steps: int
+    ) -> tuple[Floats, Floats, Floats, Ints]:
         """Return coefficients, gradients, KKT residuals over the tolerances, and step counts."""
         space = self.space
         n_models, size = block.l1.shape
@@ -159,7 +161,7 @@ class Newton:
         members = stepping = np.arange(n_models)
         momentum, own_start = block.momentum, np.full(n_models, np.nan)
         renew = self._late_gradients > space.hessian_price
-        models = self._models(block, block.centres[n_models // 2] if renew else None, False)
+        models = self._models(block, block.centres[n_models // 2] if renew else None, 0)
         first_limit = max_steps.min()
         for step in range(1, max_steps.max() + 1):
             models.minimize(stepping, momentum, coefs)
@@ -180,10 +182,10 @@ class Newton:
                 self._late_gradients += len(members) + 3
             if self._late_gradients > 2 * space.hessian_price + 16 or step % 8 == 0:
                 middle = points[members[len(members) // 2], 0]
-                models = self._models(block, middle, step >= STALLED_STEPS)
+                models = self._models(block, middle, earlier_steps + step)
         return points[:, 0], gradients[:, 0], excesses, steps
 
-    def _models(self, block: Block, coef: Floats | None, stalled: bool) -> QuadraticModels:
+    def _models(self, block: Block, coef: Floats | None, steps: int) -> QuadraticModels:
         if coef is not None:
             self._late_gradients = 0
         space = self.space
@@ -191,4 +193,4 @@ class Newton:
             forcing = 1e-5 if space.dtype == np.float32 else 1e-10
         else:  # the dearer a gradient is beside the model, the better the model is solved
             forcing = 0.03 if space.n_rows > 3 * space.size else 0.1
-        return QuadraticModels(space.metric(coef, stalled), block, forcing)
+        return QuadraticModels(space.metric(coef, steps), block, forcing)

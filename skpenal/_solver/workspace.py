@@ -55,8 +55,8 @@ class Workspace(ABC):
         """Return the gradients on the working set of the rows `members` of `coefs`."""
 
     @abstractmethod
-    def metric(self, coef: Floats | None, stalled: bool) -> Metric:
-        """Return the Hessian, made anew at `coef` if given, and exact from now if `stalled`."""
+    def metric(self, coef: Floats | None, steps: int) -> Metric:
+        """Return the Hessian, made anew at `coef` if given, for a block `steps` along."""
 
 
 class ColumnWorkspace(Workspace):
@@ -80,12 +80,12 @@ class ColumnWorkspace(Workspace):
         self._curvature: Curvature | None = None
         self._hessian = np.zeros((0, 0), self.dtype)
         self._built = 0
-        self._needs_exact = False
+        self._wasted_steps = 0
 
     def forget(self) -> None:
         self.refined = False
         if not self.quadratic:
-            self._curvature, self._built, self._needs_exact = None, 0, False
+            self._curvature, self._built, self._wasted_steps = None, 0, 0
 
     def refine(self) -> bool:
         changed, self.refined = not self.refined, True
@@ -121,7 +121,8 @@ class ColumnWorkspace(Workspace):
     def begin(self, coef: Floats, n_models: int) -> tuple[float, float]:
         predictor, residual, self._anchor_gradient = self._evaluate(coef)
         self._anchor, self._anchor_predictor, self._anchor_residual = coef, predictor, residual
-        if self.dtype != np.float64 and not self.refined:
+        rounded = self.dtype != np.float64 and not self.refined
+        if rounded and n_models > 1:
             self._anchor_predictor = predictor.astype(self.dtype)
             self._anchor_residual = self._loss.gradient(self._anchor_predictor[None].copy())[0]
         if self._curvature is None:
@@ -134,20 +135,22 @@ class ColumnWorkspace(Workspace):
         curvature = self._curvature.diagonal
         sizes = np.abs(residual) + curvature * (np.abs(predictor) + (not self.quadratic))
         shared = curvature.sum() * np.abs(coef).max(initial=0)
-        inside = np.finfo(self._anchor_predictor.dtype).eps * (np.sqrt(sizes @ sizes) + shared / 8)
+        inside = np.finfo(self.dtype if rounded else float).eps * (
+            np.sqrt(sizes @ sizes) + shared / 8
+        )
         return float(inside), float(4 * np.finfo(self.dtype).eps * sizes.sum())
 
     def noise_at(self, coefs: Floats) -> Floats:
         assert self._curvature is not None
-        if self.refined and len(coefs) == 1:
-            return np.zeros(1)
         distances = np.abs(coefs - self._anchor).max(axis=1, initial=0)
         return float(np.finfo(self.dtype).eps) / 8 * self._curvature.diagonal.sum() * distances
 
     def gradient(self, coefs: Floats, members: Ints) -> Floats:
         if len(coefs) == 1:  # a lone model gains nothing from single precision
-            _, self._residuals[:], gradient = self._evaluate(coefs[0])
-            return gradient[None]
+            predictor = self._columns.combine(coefs[0] - self._anchor) + self._anchor_predictor
+            self._residuals[:] = residual = self._loss.gradient(predictor[None])[0]
+            change = self._columns.correlate(residual - self._anchor_residual)
+            return (change + self._anchor_gradient)[None]
         changes = self._columns.combine(coefs[members] - self._anchor)
         # A few models at a time, so that the loss's own vectors stay in the cache.
         step = BLOCK_VALUES // 8 // self.n_rows + 1
@@ -166,7 +169,7 @@ class ColumnWorkspace(Workspace):
         """
         return self._columns.screen_rest(self._residuals, alphas, limits)
 
-    def metric(self, coef: Floats | None, stalled: bool) -> Metric:
+    def metric(self, coef: Floats | None, steps: int) -> Metric:
         if coef is not None and not self.quadratic:
             predictor = self._columns.combine(coef - self._anchor) + self._anchor_predictor
             self._curvature, self._built = self._loss.curvature(predictor), 0
@@ -174,13 +177,13 @@ class ColumnWorkspace(Workspace):
         weights = self._curvature.diagonal
         damping = 4 * float(np.finfo(self.dtype).eps) * max(float(weights.sum()), 1e-100)
         # Without a formed Hessian the kernel sees only the diagonal of the curvature.
-        self._needs_exact |= stalled and self._curvature.product is not None
-        formed = self._needs_exact or self._columns.favours_hessian()
+        if self._curvature.product is not None:
+            self._wasted_steps = max(self._wasted_steps, steps)
+        formed = self._columns.favours_hessian(self._wasted_steps)
         self.hessian_price = self.size / (16 if self._curvature.product is None else 8)
         if not formed or self.size > MAX_HESSIAN_COLUMNS:
             self.hessian_price = 0
-            diagonal = self._columns.weighted_squares(weights)
-            return Metric(*self._columns.operands(), weights.astype(self.dtype), diagonal, damping)
+            return self._columns.metric(weights, damping)
 
         if len(self._hessian) < self.size:
             capacity = min(len(self.order), self.size * 5 // 4 + 128)
@@ -234,5 +237,5 @@ class GramWorkspace(Workspace):
     def gradient(self, coefs: Floats, members: Ints) -> Floats:
         return coefs[members] @ self._gram - self._products
 
-    def metric(self, coef: Floats | None, stalled: bool) -> Metric:
+    def metric(self, coef: Floats | None, steps: int) -> Metric:
         return self._metric

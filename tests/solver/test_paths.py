@@ -279,3 +279,12 @@ def test_bad_input(options, message):
     X, y = simulate("gaussian", 20, 3)
     with pytest.raises(ValueError, match=message):
         glm_path(**{"X": X, "y": y, **options})
+
+
+def test_sparse_counts_in_a_cox_model_near_saturation():
+    rng = np.random.default_rng(0)
+    X = rng.poisson(3 / np.arange(1, 701), (300, 700)).astype(float)
+    y = Surv.from_arrays(np.arange(300) % 4 < 3, rng.exponential(np.exp(X[:, 1] - X[:, 2])))
+    path = fit("cox", sparse.csc_array(X), y, alphas=[0.004], l1_ratio=0.5)
+    assert np.count_nonzero(path.coefs) > 200
+    assert kkt("cox", X, y, path, 0.5) <= 1e-4

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from skpenal._solver.arrays import Floats, Ints
 from skpenal._solver.loss import Curvature
+from skpenal._solver.quadratic import Metric
 
 #: Values in a temporary block of X.
 BLOCK_VALUES = 2**20
@@ -150,13 +151,12 @@ class Columns(ABC):
         """Return rows `start` to `stop` of the Hessian, up to column `stop`."""
 
     @abstractmethod
-    def favours_hessian(self) -> bool:
-        """Say whether a product with the formed Hessian beats two with the columns."""
+    def favours_hessian(self, wasted_steps: int) -> bool:
+        """Say whether a product with the formed Hessian beats two with the columns.
+
+        `wasted_steps` have been taken on one block for want of the exact curvature.
+        """
 
     @abstractmethod
-    def operands(self) -> tuple[Floats, Ints | None, Ints | None]:
-        """Return the working set as the quadratic kernel reads it: values, pointers, indices."""
-
-    @abstractmethod
-    def weighted_squares(self, weights: Floats) -> Floats:
-        """Return each working column's weighted sum of squares."""
+    def metric(self, weights: Floats, damping: float) -> Metric:
+        """Return the working set under row `weights`, as the kernels read a Hessian."""

@@ -9,6 +9,7 @@ from skpenal._solver.arrays import Floats, Ints
 from skpenal._solver.design import passes
 from skpenal._solver.design.base import BLOCK_VALUES, Columns, Design
 from skpenal._solver.loss import Curvature
+from skpenal._solver.quadratic import Metric
 
 
 class DenseDesign(Design):
@@ -142,12 +143,10 @@ class DenseColumns(Columns):
             total += (rows[:, part] * weights[part]) @ others[:, part].T
         return total
 
-    def favours_hessian(self) -> bool:
-        return self.size <= max(4 * self._rows.shape[1], 256)
+    def favours_hessian(self, wasted_steps: int) -> bool:
+        return self.size <= max(4 * self._rows.shape[1], 256) or wasted_steps >= 16
 
-    def operands(self) -> tuple[Floats, None, None]:
-        return self._rows[: self.size], None, None
-
-    def weighted_squares(self, weights: Floats) -> Floats:
-        rows = self._rows[: self.size]
-        return np.einsum("ji,ji,i->j", rows, rows, weights.astype(self.dtype)).astype(np.float64)
+    def metric(self, weights: Floats, damping: float) -> Metric:
+        rows, weights = self._rows[: self.size], weights.astype(self.dtype)
+        diagonal = np.einsum("ji,ji,i->j", rows, rows, weights).astype(np.float64)
+        return Metric(rows, None, None, weights, diagonal, damping)

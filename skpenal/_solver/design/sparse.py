@@ -7,6 +7,7 @@ from scipy import sparse
 from skpenal._solver.arrays import Floats, Ints, Matrix
 from skpenal._solver.design.base import Columns, Design
 from skpenal._solver.loss import Curvature
+from skpenal._solver.quadratic import Metric
 
 
 class SparseDesign(Design):
@@ -106,12 +107,12 @@ class SparseColumns(Columns):
         rows.data = rows.data * curvature.diagonal[rows.indices]
         return (others @ rows.T).toarray().T
 
-    def favours_hessian(self) -> bool:
-        return self.size**2 <= 4 * self._working.nnz
+    def favours_hessian(self, wasted_steps: int) -> bool:
+        # Forming it passes each column through a dense vector, which costs many sparse steps.
+        dear = min(max(self.size // 8, 16), 200)
+        return self.size**2 <= 4 * self._working.nnz or wasted_steps >= dear
 
-    def operands(self) -> tuple[Floats, Ints, Ints]:
+    def metric(self, weights: Floats, damping: float) -> Metric:
         rows = self._working
-        return rows.data[None, :], rows.indptr.astype(np.uint64), rows.indices.astype(np.uint32)
-
-    def weighted_squares(self, weights: Floats) -> Floats:
-        return self._working.power(2) @ weights
+        compressed = rows.indptr.astype(np.uint64), rows.indices.astype(np.uint32)
+        return Metric(rows.data[None, :], *compressed, weights, rows.power(2) @ weights, damping)
