@@ -101,7 +101,7 @@ class _Part:
         """Continue paths on the training rows, and score them on the test rows if there are any."""
         problem = self.problem
         paths = [Path.join(recipe.trace(problem, alphas, start)) for recipe, alphas, start in legs]
-        problem.release()
+        problem.release(gram=self.train is not None)
         if self.train is None or self.test is None:
             return [(path, None) for path in paths]
         results: list[tuple[Path, Floats | None]] = []

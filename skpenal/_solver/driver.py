@@ -19,7 +19,7 @@ AIM = 0.75
 #: Steps after which the working set is looked at again, and single precision has stalled.
 PATIENCE = 40
 #: Alphas in a block, and the smallest ratio of its last alpha to its first.
-BLOCK_SIZE, BLOCK_SPAN = 16, 0.4
+BLOCK_SIZE, BLOCK_SPAN = 16, 0.2
 FIRST = np.zeros(1, np.intp)
 
 

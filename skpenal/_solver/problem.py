@@ -56,20 +56,28 @@ class Problem:
         start = np.full((1, self.design.n_rows), self.loss.intercept or 0.0)
         return float(self.loss.value(start)[0])
 
-    def release(self) -> None:
-        """Free the working copy of X."""
+    def release(self, *, gram: bool = False) -> None:
+        """Free the working copy of X, and on request a Gram matrix that is large beside X."""
         self._space = None
+        if gram and not self._has_light_gram:
+            self._moments = None
+
+    @property
+    def _has_light_gram(self) -> bool:
+        return self.design.n_columns <= max(300, self.design.n_rows / 25)
 
     def workspace(self, dtype: DTypeLike, n_alphas: int) -> Workspace:
         """Return a workspace in the given precision, reusing the last one if it fits."""
         if self._space is None or self._space.dtype != dtype:
             self._space = None  # so that two copies never coexist
             design, loss = self.design, self.centred_loss
+            # A Gram matrix pays off over a long path, or over legs between which it is kept.
+            repaid = n_alphas > 40 or (n_alphas > 4 and self._has_light_gram)
             if (
                 self._moments is None
                 and isinstance(loss, LeastSquares)
                 and design.favours_gram
-                and design.n_columns <= min(design.n_rows, 1300 if n_alphas > 4 else 100)
+                and design.n_columns <= min(design.n_rows, 1300 if repaid else 100)
             ):
                 self._moments = GramWorkspace.moments(design, loss)
             if self._moments is None:

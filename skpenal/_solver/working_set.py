@@ -111,8 +111,9 @@ class WorkingSet:
         rows = slice(-max(n_pending, 2), None)
         earlier = np.flatnonzero((self.alphas > alphas[0]) & (len(alphas) == 1))[-1:]
         self.alphas = np.concatenate([self.alphas[earlier], alphas[rows]])
+        self.coefs, self.gradients = self.coefs[earlier], self.gradients[earlier]  # frees the rest
         points = np.zeros((2, len(self.alphas), len(self.order)))
-        points[:, : len(earlier)] = self.coefs[earlier], self.gradients[earlier]
+        points[:, : len(earlier)] = self.coefs, self.gradients
         new = points[:, len(earlier) :]
         new[:, :, : self.size] = coefs[rows], inside[rows]
         new[1, :, self.size :] = outside[rows]

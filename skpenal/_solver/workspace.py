@@ -180,7 +180,7 @@ class ColumnWorkspace(Workspace):
         if self._curvature.product is not None:
             self._wasted_steps = max(self._wasted_steps, steps)
         formed = self._columns.favours_hessian(self._wasted_steps)
-        self.hessian_price = self.size / (16 if self._curvature.product is None else 8)
+        self.hessian_price = self.size / (12 if self._curvature.product is None else 6)
         if not formed or self.size > MAX_HESSIAN_COLUMNS:
             self.hessian_price = 0
             return self._columns.metric(weights, damping)

@@ -1,11 +1,13 @@
 """The Cox partial likelihood as a loss of the linear predictor."""
 
+from functools import cached_property
+
 import numpy as np
 
 from skpenal._solver.arrays import Floats, Ints
 from skpenal._solver.loss import Curvature
+from skpenal.survival import running_sums
 from skpenal.survival.risk_sets import Risks, RiskSets
-from skpenal.survival.running_sums import excess_failures
 
 
 def _unshifted_risks(predictors: Floats) -> Floats:
@@ -54,11 +56,19 @@ class CoxLoss:
     def gradient(self, predictors: Floats) -> Floats:
         sets, predictors = self.sets, self._shifted(predictors)
         risks = _unshifted_risks(predictors)
-        weights = sets.risk_weights, self._term_weight, self._failures
-        if not excess_failures(*sets.layout, *weights, risks):
+        sums = sets.denominators(risks)
+        if sums is None:
             for row, predictor in zip(risks, predictors.astype(np.float64), strict=True):
-                row[:] = self._expected(sets.weigh(predictor), predictor.dtype) - self._failures
+                row[:] = self._expected(sets.weigh(predictor), predictor.dtype)
+        else:
+            terms = np.divide(self._term_weight, sums, out=sums)
+            running_sums.spread(*sets.layout, sets.risk_weights, terms, risks)
+        risks -= self._single_failures if risks.dtype == np.float32 else self._failures
         return risks
+
+    @cached_property
+    def _single_failures(self) -> Floats:
+        return self._failures.astype(np.float32)
 
     def curvature(self, predictor: Floats) -> Curvature:
         risks = self.sets.weigh(self._shifted(predictor))
@@ -75,6 +85,8 @@ class CoxLoss:
 
     def compact(self) -> tuple[Ints, "CoxLoss"]:
         rows, sets = self.sets.compact()
+        if sets is self.sets:
+            return rows, self
         return rows, CoxLoss(sets, None if self.offset is None else self.offset[rows])
 
     def row_scores(self, predictor: Floats, columns: Floats) -> Floats:

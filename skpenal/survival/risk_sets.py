@@ -5,7 +5,6 @@ slots. Each denominator of the partial likelihood is a *term*: Breslow's rule ha
 and Efron's one for each tied event, from which a growing fraction of the tied rows is removed.
 """
 
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -13,11 +12,14 @@ from scipy import sparse
 
 from skpenal._solver.arrays import Bools, Floats, Ints
 from skpenal.survival import running_sums
-from skpenal.survival.running_sums import DOUBLE_FLOOR, SINGLE_FLOOR
 from skpenal.survival.timeline import Timeline
 
 #: The most events, counting repeats, that Efron's rule takes as frequency weights.
 MAX_TERMS = 50_000_000
+#: The most slots whose table stays in the processor's cache.
+CACHED_SLOTS = 15_000
+#: The lightest risk set that single precision can hold, and that double precision can.
+SINGLE_FLOOR, DOUBLE_FLOOR = 1e-25, 1e-100
 
 
 class RiskSets:
@@ -69,12 +71,12 @@ class RiskSets:
         self.term_fraction = rank / np.repeat(ties, ties)
         self.term_weight = np.repeat(deaths / np.maximum(ties, 1), ties)
 
-        # Cells of the kernels' table: two for each slot (censored, failed), then one for nothing.
-        nowhere = 2 * self.n_slots
-        exits = np.where(at_risk, 2 * last + self.event, nowhere).astype(np.uint32)
-        entries = np.where(late, 2 * first - 2, nowhere) if self.delayed else np.zeros(0)
-        terms = self.term_slot, self.term_fraction
-        self.layout = exits, entries.astype(np.uint32), starts_stratum, *terms
+        # The cells of the table in `running_sums`.
+        tied = len(self.term_slot) > self.n_slots
+        exits = at_risk * (1 + last + (self.event * self.n_slots if tied else 0))
+        entries = late * first if self.delayed else first[:0]
+        terms = self.term_slot, self.term_fraction[: None if tied else 0]
+        self.layout = exits.astype(np.uint32), entries.astype(np.uint32), starts_stratum, *terms
         self.heaviest = weights.max()
         self.risk_weights = at_risk * (weights / self.heaviest)
 
@@ -84,26 +86,30 @@ class RiskSets:
         return slots[timeline.entries], slots[1:][timeline.exits] - 1
 
     def compact(self) -> tuple[Ints, "RiskSets"]:
-        """Return the rows of positive weight in the order of time, and the risk sets on them.
+        """Return the rows of positive weight, and the risk sets on them.
 
-        The kernels then walk through their table, where they would otherwise jump about in it.
+        If the kernels' table outgrows the cache, the rows are sorted so as to walk through it.
         """
-        order = self.timeline.order
-        rows = order[self.weights[order] > 0]
-        parts = self.timeline.sorted_on(rows), self.event[rows], self.weights[rows]
+        rows = np.flatnonzero(self.weights)
+        if self.n_slots > CACHED_SLOTS:
+            rows = rows[np.argsort(self.timeline.exits[rows])]
+        elif len(rows) == len(self.weights):
+            return rows, self
+        parts = self.timeline.on(rows), self.event[rows], self.weights[rows]
         return rows, RiskSets(*parts, efron=self._efron, counts=self._counts)
 
     def denominators(self, risks: Floats) -> Floats | None:
-        """Weight `risks` in place; return their sums over the heaviest weight, if accurate."""
+        """Return each term's weighted `risks` over the heaviest weight, if those are accurate."""
         sums = np.empty((len(risks), len(self.term_slot)))
-        weighted = self.risk_weights, DOUBLE_FLOOR, risks, sums
-        return sums if running_sums.denominators(*self.layout, *weighted) else None
+        floor = SINGLE_FLOOR if risks.dtype == np.float32 else DOUBLE_FLOOR
+        accurate = running_sums.gather(*self.layout, self.risk_weights, floor, risks, sums)
+        return sums if accurate else None
 
     def weigh(self, predictor: Floats) -> "Risks":
         """Return the sums for one linear predictor, by the fastest route that is accurate."""
         top = predictor.max(keepdims=True)
-        risks = np.exp(predictor - top)[None]
-        sums = self.denominators(risks)
+        risks = np.exp(predictor - top)
+        sums = self.denominators(risks[None])
         if sums is None:
             return TreeRisks(self, predictor)
         return RunningRisks(self, risks, sums[0], top + np.log(self.heaviest))
@@ -129,25 +135,18 @@ class RunningRisks:
     """Running sums in O(n), under one shift for all terms."""
 
     def __init__(self, sets: RiskSets, risks: Floats, denominators: Floats, shift: Floats) -> None:
-        self._layout, self._risks = sets.layout, risks
+        self._layout, self._risks = sets.layout, risks * sets.risk_weights
         self.denominators, self.shift = denominators, shift
 
-    @cached_property
-    def _single(self) -> Floats:
-        light = (self.denominators < SINGLE_FLOOR).any()
-        return self._risks if light else self._risks.astype(np.float32)
-
     def gather(self, rows: Floats) -> Floats:
-        risks = self._single if rows.dtype == np.float32 else self._risks
         out = np.empty((len(rows), len(self.denominators)))
-        running_sums.gather(*self._layout, np.multiply(rows, risks, order="C"), out)
+        running_sums.gather(*self._layout, self._risks, 1.0, np.ascontiguousarray(rows), out)
         return out
 
     def spread(self, terms: Floats, dtype: np.dtype) -> Floats:
-        risks = self._single if dtype == np.float32 else self._risks
-        out = np.empty((len(terms), risks.shape[1]), risks.dtype)
-        running_sums.spread(*self._layout, terms, risks, out)
-        return out.astype(dtype, copy=False)
+        out = np.ones((len(terms), len(self._risks)), dtype)
+        running_sums.spread(*self._layout, self._risks, terms, out)
+        return out
 
 
 class TreeRisks:

@@ -1,16 +1,15 @@
-"""Kernels that sum over risk sets in O(n), through a table with two cells for each slot.
+"""Kernels that sum over risk sets in O(n), through a table of cells.
 
-The first five arguments of each are a `RiskSets.layout`. A row counts from the cell in `exits`
-backwards, and no longer from the one in `entries`. A slot's second cell holds the rows that fail.
+The first five arguments of each are a `RiskSets.layout`. A row counts from its cell in `exits`
+backwards, and no longer from the one in `entries`. Cell 0 stands for nothing, and each slot has one
+of the next. If there are ties to correct for, a second run of cells holds the rows that fail;
+otherwise each slot is one term and `term_fraction` is empty.
 """
 
 import numpy as np
 
 from skpenal._solver.arrays import Bools, Floats, Ints
 from skpenal._solver.jit import kernel
-
-#: The lightest risk set that single precision can hold, and that double precision can.
-SINGLE_FLOOR, DOUBLE_FLOOR = 1e-25, 1e-100
 
 
 @kernel
@@ -20,29 +19,45 @@ def gather(
     starts_stratum: Bools,
     term_slot: Ints,
     term_fraction: Floats,
+    factors: Floats,
+    floor: float,
     values: Floats,
     out: Floats,
-) -> None:
-    """Sum each row of `values` over every term."""
-    n_slots = len(starts_stratum)
-    table = np.empty(2 * n_slots + 1)
+) -> bool:
+    """Sum each row of ``factors * values`` over every term.
+
+    For positive values, return whether all sums are accurate. They are not if one is below `floor`
+    or above its inverse, or drowns in the rounding error of subtracting the rows that enter late.
+    """
+    n_slots, lost = len(starts_stratum), 0
+    table = np.empty(1 + (2 if len(term_fraction) else 1) * n_slots)
+    sums, failing = table[1 : 1 + n_slots], table[1 + n_slots :]
     for m in range(len(values)):
         for i in range(len(table)):
             table[i] = 0.0
         for i in range(len(exits)):
-            table[exits[i]] += values[m, i]
+            table[exits[i]] += factors[i] * values[m, i]
+        everyone = 0.0
         for i in range(len(entries)):
-            table[entries[i]] -= values[m, i]
-        total, fresh = 0.0, True
+            table[entries[i]] -= factors[i] * values[m, i]
+            everyone += factors[i] * values[m, i]
+        for i in range(len(failing)):
+            sums[i] += failing[i]
+        total = 0.0
         for back in range(n_slots):
             slot = np.uintp(n_slots - 1 - back)
-            cell = slot + slot
-            leaving = table[cell] + table[cell + np.uintp(1)]
-            total = leaving if fresh else total + leaving
-            table[cell], fresh = total, starts_stratum[slot]
-        for term in range(len(term_slot)):
-            cell = np.uintp(term_slot[term] + term_slot[term])
-            out[m, term] = table[cell] - term_fraction[term] * table[cell + np.uintp(1)]
+            total = sums[slot] = total + sums[slot]
+            if starts_stratum[slot]:
+                total = 0.0
+        for i in range(len(term_fraction)):
+            out[m, i] = sums[term_slot[i]] - term_fraction[i] * failing[term_slot[i]]
+        for i in range(0 if len(term_fraction) else n_slots):
+            out[m, i] = sums[i]
+        least, most = max(floor, 1e-9 * everyone), 1 / floor
+        lost += not abs(table[0]) < most
+        for i in range(out.shape[1]):
+            lost += not (out[m, i] > least) & (out[m, i] < most)
+    return lost == 0
 
 
 @kernel
@@ -52,88 +67,30 @@ def spread(
     starts_stratum: Bools,
     term_slot: Ints,
     term_fraction: Floats,
+    factors: Floats,
     terms: Floats,
-    risks: Floats,
-    out: Floats,
+    values: Floats,
 ) -> None:
-    """Give each row its risk times the sum of the `terms` that it is part of."""
+    """Multiply `values` by `factors` and by the sum of the `terms` that each is part of."""
     n_slots = len(starts_stratum)
-    table = np.zeros(2 * n_slots + 1)
+    table = np.empty(1 + (2 if len(term_fraction) else 1) * n_slots)
+    sums, failing, table[0] = table[1 : 1 + n_slots], table[1 + n_slots :], 0.0
     for m in range(len(terms)):
         total, spared, previous = 0.0, 0.0, np.uintp(n_slots)
-        for term in range(len(term_slot)):
-            slot = np.uintp(term_slot[term])
+        for i in range(len(term_fraction)):
+            slot = np.uintp(term_slot[i])
             if slot != previous:
                 spared, previous = 0.0, slot
                 if starts_stratum[slot]:
                     total = 0.0
-            total += terms[m, term]
-            spared += term_fraction[term] * terms[m, term]
-            table[slot + slot] = total
-            table[slot + slot + np.uintp(1)] = total - spared
-        risk = risks[m % len(risks)]
-        if len(entries):
-            for i in range(len(exits)):
-                out[m, i] = risk[i] * (table[exits[i]] - table[entries[i]])
-        else:
-            for i in range(len(exits)):
-                out[m, i] = risk[i] * table[exits[i]]
-
-
-@kernel
-def denominators(
-    exits: Ints,
-    entries: Ints,
-    starts_stratum: Bools,
-    term_slot: Ints,
-    term_fraction: Floats,
-    risk_weights: Floats,
-    floor: float,
-    risks: Floats,
-    out: Floats,
-) -> bool:
-    """Weight `risks` in place and gather them. Returns whether all sums are accurate.
-
-    They are not if one is below `floor` or above its inverse, or drowns in the rounding error of
-    subtracting the rows that enter late.
-    """
-    lost = 0
-    for m in range(len(risks)):
-        total = 0.0
-        for i in range(len(exits)):
-            risks[m, i] *= risk_weights[i]
-            total += risks[m, i]
-        row = slice(m, m + 1)
-        gather(exits, entries, starts_stratum, term_slot, term_fraction, risks[row], out[row])
-        least = max(floor, 1e-9 * total if len(entries) else 0.0)
-        lost += not total * floor < 1
-        for term in range(len(term_slot)):
-            lost += not out[m, term] > least
-    return lost == 0
-
-
-@kernel
-def excess_failures(
-    exits: Ints,
-    entries: Ints,
-    starts_stratum: Bools,
-    term_slot: Ints,
-    term_fraction: Floats,
-    risk_weights: Floats,
-    term_weight: Floats,
-    failures: Floats,
-    risks: Floats,
-) -> bool:
-    """Turn each row of `risks` into expected less observed failures, if the sums are accurate."""
-    layout = exits, entries, starts_stratum, term_slot, term_fraction
-    terms = np.empty((1, len(term_slot)))
-    for m in range(len(risks)):
-        row = risks[m : m + 1]
-        if not denominators(*layout, risk_weights, np.float64(SINGLE_FLOOR), row, terms):
-            return False
-        for term in range(len(term_slot)):
-            terms[0, term] = term_weight[term] / terms[0, term]
-        spread(*layout, terms, row, row)
-        for i in range(len(exits)):
-            row[0, i] -= failures[i]
-    return True
+            total += terms[m, i]
+            spared += term_fraction[i] * terms[m, i]
+            sums[slot], failing[slot] = total, total - spared
+        for i in range(0 if len(term_fraction) else n_slots):
+            if starts_stratum[i]:
+                total = 0.0
+            total = sums[i] = total + terms[m, i]
+        for i in range(len(entries)):
+            values[m, i] *= factors[i] * (table[exits[i]] - table[entries[i]])
+        for i in range(0 if len(entries) else len(exits)):
+            values[m, i] *= factors[i] * table[exits[i]]

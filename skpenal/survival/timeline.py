@@ -13,14 +13,13 @@ class Timeline:
     """The one sort that every weighting of the rows shares.
 
     A *moment* is a distinct exit time of a stratum. Each row is at risk from the moment `entries`
-    to the moment `exits`, and `order` sorts the rows by the latter.
+    to the moment `exits`.
     """
 
     times: Floats
     strata: Ints
     entries: Ints
     exits: Ints
-    order: Ints
 
     @classmethod
     def of(cls, time: Floats, entry: Floats | None, strata: Ints | None) -> Self:
@@ -33,10 +32,8 @@ class Timeline:
         if entry is not None:
             origins += np.searchsorted(clock, entry, side="right")
         entries = np.searchsorted(keys, origins)
-        return cls(clock[keys % len(clock)], keys // len(clock), entries, exits, np.argsort(exits))
+        return cls(clock[keys % len(clock)], keys // len(clock), entries, exits)
 
-    def sorted_on(self, rows: Ints) -> Self:
-        """Return the timeline of `rows`, which come in the order of their exits."""
-        return replace(
-            self, entries=self.entries[rows], exits=self.exits[rows], order=np.arange(len(rows))
-        )
+    def on(self, rows: Ints) -> Self:
+        """Return the timeline of some rows."""
+        return replace(self, entries=self.entries[rows], exits=self.exits[rows])

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
+from skpenal.survival import risk_sets
 from skpenal.survival.likelihood import CoxLoss
 from skpenal.survival.risk_sets import RiskSets
 from skpenal.survival.timeline import Timeline
@@ -48,7 +51,8 @@ def test_equals_the_definition_however_wide_the_risks(seed, n, spread, efron, de
     assert_allclose(loss.gradient(eta[None].astype("f4"))[0], gradient, atol=1e-6 * spread)
     for dtype in (np.float32, np.float64):
         assert_allclose(loss.curvature(eta).times(np.eye(n, dtype=dtype)), hessian, atol=1e-6)
-    rows, compact = loss.compact()
+    with patch.object(risk_sets, "CACHED_SLOTS", 4):
+        rows, compact = loss.compact()
     assert sorted(rows) == list(np.flatnonzero(w))
     assert_allclose(compact.gradient(eta[None, rows])[0], gradient[rows], atol=1e-7)
 
