@@ -118,15 +118,19 @@ def calls():
 
 def cores():
     """A cross-validated fit on one core, on two through n_jobs, and on two through BLAS."""
-    for cell in (CORE[4], CORE[7], CORE[5], CORE[11], CORE[1]):
+    for cell in (CORE[k] for k in (13, 8, 7, 6, 5, 4, 3, 11, 1)):
         data = make_data(cell)
         model = plain(cell, criterion="cv", cv=5, alphas=data["alphas"])
-        row = {"cell": cell, "model": cell.model}
-        for key, n_jobs, threads in (("one", 1, 1), ("two_jobs", 2, 2), ("two_threads", 1, 2)):
-            with threadpool_limits(threads):
-                model.set_params(n_jobs=n_jobs)
-                row[key] = fit_seconds(model, data["X"], response(cell, data))
-        yield row | {"gain": row["one"] / row["two_jobs"]}
+        rounds = []
+        for _ in range(3):  # in turn, so that a slow spell of the machine hits all three
+            row = {}
+            for key, n_jobs, threads in (("one", 1, 1), ("two_jobs", 2, 2), ("two_threads", 1, 2)):
+                with threadpool_limits(threads):
+                    model.set_params(n_jobs=n_jobs)
+                    row[key] = fit_seconds(model, data["X"], response(cell, data))
+            rounds.append(row)
+        best = pd.DataFrame(rounds).min()
+        yield {"cell": cell, "model": cell.model, **best, "gain": best["one"] / best["two_jobs"]}
 
 
 def memory():

@@ -15,7 +15,7 @@ FADING = 0.5
 #: Attempts at finding the coefficients that keep their signs.
 MAX_ELIMINATIONS = 4
 #: Matrix entries that one kernel call may read. Ctrl-C is heard only between calls.
-CALL_BUDGET = 10**9
+CALL_BUDGET = 5 * 10**8
 
 
 @dataclass
@@ -44,12 +44,11 @@ class Block:
 def _minimize(
     metric: Metric, block: Block, members: Ints, forcing: float, momentum: Floats, coefs: Floats
 ) -> None:
-    max_passes = max(20, min(50 + 10 * coefs.shape[1], CALL_BUDGET // (metric.matrix.size + 1)))
-    step = max(CALL_BUDGET // (metric.matrix.size * max_passes + 1), 1)
+    budget = max(20, CALL_BUDGET // (metric.matrix.size + 1))
+    limits = forcing, min(50 + 10 * coefs.shape[1], budget), budget
     models = block.centres, block.slopes, block.l1, block.l2, block.tolerances
-    for first in range(0, len(members), step):
-        some = members[first : first + step]
-        minimize_models(*metric, some, *models, forcing, max_passes, momentum, coefs)
+    while len(members):
+        members = members[minimize_models(*metric, members, *models, *limits, momentum, coefs) :]
 
 
 class QuadraticModels:

@@ -212,8 +212,8 @@ def _relax(
     max_passes: int,
     coef: Floats,
     state: Floats,
-) -> bool:
-    """Run over-relaxed coordinate descent until it ends, or give up once it is slow.
+) -> tuple[int, bool]:
+    """Run over-relaxed coordinate descent until it is slow; return the passes, and if it ended.
 
     Sparse columns rarely meet, so a sweep gains as much as a conjugate gradient, and costs less.
     """
@@ -244,7 +244,7 @@ def _relax(
         record = min(record, worst)
         if worst <= level or setbacks > 5:
             break
-    return worst <= level
+    return passes + 1, worst <= level
 
 
 @kernel
@@ -263,21 +263,25 @@ def minimize_models(
     tolerances: Floats,
     forcing: float,
     max_passes: int,
+    budget: int,
     momentum: Floats,
     coefs: Floats,
-) -> None:
+) -> int:
     """Improve the rows `members` of `coefs` in place, each for its own model.
 
     The model is ``slope (b - centre) + (b - centre)' H (b - centre) / 2 + l1 |b| + l2 b^2 / 2``.
     A row is done when its violations are within its tolerances, or `forcing` times what they
     were. A row whose `momentum` is not NaN starts from the two rows before it, extrapolated.
+    Returns how many members were done before the passes reached `budget`.
     """
     size = coefs.shape[1]
     state = np.zeros(size if row_weights is None else len(row_weights), matrix.dtype)
     scratch = np.empty(size, np.uintp)
     work = np.zeros((4, size))
     linear, ridge, precision, start = work[0], work[1], work[2], work[3]
-    for m in members:
+    for done, m in enumerate(members):
+        if budget <= 0:
+            return done
         coef, l1 = coefs[m], l1s[m]
         for j in range(size):
             if not np.isnan(momentum[m]):
@@ -292,10 +296,13 @@ def minimize_models(
             precision[j] = 1 / tolerances[m, j]
         _add_all(matrix, pointers, indices, row_weights, start, scratch, state)
         terms = diagonal, linear, ridge, l1, precision
-        if indices is not None and _relax(
-            matrix, pointers, indices, row_weights, *terms, forcing, max_passes, coef, state
-        ):
-            continue
+        if indices is not None:
+            passes, solved = _relax(
+                matrix, pointers, indices, row_weights, *terms, forcing, max_passes, coef, state
+            )
+            budget -= passes
+            if solved:
+                continue
 
         level, passes = np.inf, 0  # the first sweep only measures
         while passes < max_passes:
@@ -315,9 +322,11 @@ def minimize_models(
             elif worst > level:
                 # Signs that are still changing are not worth an exact solve.
                 goal = max(0.8 * level, 0.1 * worst if new_signs else 0.0)
-                budget = max_passes - passes
+                left = max_passes - passes
                 passes += _descend_face(
-                    matrix, pointers, indices, row_weights, *terms, goal, budget, coef, state
+                    matrix, pointers, indices, row_weights, *terms, goal, left, coef, state
                 )
             if not worst > level:
                 break
+        budget -= passes
+    return len(members)

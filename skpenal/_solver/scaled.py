@@ -99,7 +99,7 @@ class ScaledLasso:
         variance, previous = sigma**2, np.full((2, len(coefs)), np.nan)
         for _ in range(50):
             l1 = zeros + self.level * np.sqrt(variance)[:, None]
-            models = zeros, slopes, l1, zeros, l1 * self.tol / 10, 0.0, 1000, own_start, coefs
+            models = zeros, slopes, l1, zeros, l1 * self.tol / 10, 0.0, 1000, 1, own_start, coefs
             for t in active:
                 minimize_models(grams[t], None, None, None, diagonals[t], 1e-7, rows[t], *models)
             fitted = np.einsum("tj,tj->t", coefs, (grams @ coefs[:, :, None])[:, :, 0] + 2 * slopes)
