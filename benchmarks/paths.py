@@ -10,9 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from cells import ADDED, CORE, drawn_cells, kkt_error, make_data
-from runner import job, timed
-from scipy import sparse
-from threadpoolctl import threadpool_limits
+from runner import job
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -38,11 +36,7 @@ def peers(cell):
 def measure(cell, suite, cap, without):
     """Yield a record for each library and tolerance."""
     data = make_data(cell)
-    X, vector = data["X"], np.ones(cell.n, data["X"].dtype)
-    with threadpool_limits(1):
-        one_pass = timed(lambda: X.T @ vector)[0]
-    shared = {"cell": str(cell), "model": cell.model, "one_pass": one_pass}
-    shared["values"] = X.nnz if sparse.issparse(X) else X.size
+    shared = {"cell": str(cell), "model": cell.model}
     with job(data, cell.model, cell.l1_ratio) as run:
         too_slow = {}
         libraries = [library for library in peers(cell) if library not in without]
@@ -70,7 +64,6 @@ def compare(runs):
     for (cell, model), group in runs.groupby(["cell", "model"], sort=False):
         ours = group[group["mode"] == "skpenal"].iloc[0]
         row = {"cell": cell, "model": model, "seconds": ours["seconds"], "kkt": ours["kkt"]}
-        row["passes"] = ours["seconds"] / ours["one_pass"]
         for mode in group["mode"].unique()[1:]:
             usable = group[(group["mode"] == mode) & group["status"].isin(["ok", "time-out"])]
             best = usable.sort_values(["seconds", "status"]).iloc[0]

@@ -31,6 +31,9 @@ HEADINGS = {
     "input_mb": "X in MB",
     "tuned_fit": "Tuned fit",
     "ratio": "Ratio at 10 n",
+    "passes": "Passes over X",
+    "at_memory_speed": "At memory speed",
+    "multiple": "Multiple",
     "call": "Estimator",
     "first": "First process",
     "later": "Later processes",
@@ -50,7 +53,7 @@ def save(name, table):
 
 
 def path_table(table, suite):
-    shown = table[["cell", "model", "seconds"]].assign(Passes=table["passes"].round().astype(int))
+    shown = table[["cell", "model", "seconds"]].copy()
     for mode in MODES[suite][::-1]:
         finished = table[f"{mode}_peer"] != "time-out"
         error = table[f"{mode}_kkt"].map(", KKT {:.0e}".format).where(finished, "")
@@ -61,15 +64,15 @@ def path_table(table, suite):
     return shown
 
 
-def chart(table):
+def chart(table, all_peers):
     _, ax = plt.subplots(figsize=(8, 5.2), layout="constrained")
     rows = np.arange(len(table))
-    ax.plot(table["tight_gain"], rows, "o", label="peers at equal accuracy")
-    ax.plot(table["default_gain"], rows, "s", fillstyle="none", label="peers at their defaults")
+    ax.plot(table["tight_gain"], rows, "o", label="glmnet, adelie: equal accuracy")
+    ax.plot(table["default_gain"], rows, "s", fillstyle="none", label="glmnet, adelie: defaults")
+    better = all_peers["tight_gain"].where(all_peers["tight_gain"] < table["tight_gain"])
+    ax.plot(better, rows, "x", label="another peer that is faster: equal accuracy")
     ax.axvline(1, color="black", linewidth=0.8)
-    ax.set(
-        xscale="log", xlabel="Times faster than the fastest peer", title="100-point paths, one core"
-    )
+    ax.set(xscale="log", xlabel="Times faster", title="100-point paths, one core")
     ticks = [1, 2, 5, 10, 20, 50, 100]
     ax.set_xticks(ticks, [f"{tick}x" for tick in ticks])
     ax.set_yticks(rows, table["cell"] + ", " + table["model"])
@@ -96,9 +99,13 @@ def main():
                 row[f"Least, {mode}"] = gains.min()
             means.append(row)
         if suite == "core":
-            chart(table)
+            chart(headline, table)
     save("paths", pd.DataFrame(means))
-    for file in [*RESULTS.glob("interfaces_*.csv"), *RESULTS.glob("cox_*.csv")]:
+    for file in [
+        *RESULTS.glob("interfaces_*.csv"),
+        *RESULTS.glob("cox_*.csv"),
+        RESULTS / "passes.csv",
+    ]:
         save(file.stem, pd.read_csv(file).drop(columns="one_alpha_kkt", errors="ignore"))
 
 

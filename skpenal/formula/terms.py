@@ -2,7 +2,6 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import translate
@@ -34,8 +33,8 @@ _USAGE = {
     "smooth": "smooth(age)",
     "Surv": "Surv(time, event) or Surv(start, stop, event)",
 }
-#: What R's data sets, reset_index and polars call a saved index.
-_INDEX_NAMES = ("rownames", "row.names", "index", "level_0", "")
+#: What read_csv, R's data sets, reset_index and polars call a saved index.
+_INDEX_NAMES = ("Unnamed: 0", "rownames", "row.names", "index", "level_0", "")
 _C_OPTIONS = "lambda contrasts=None, *, levels=None: (contrasts, levels)"
 
 
@@ -305,21 +304,16 @@ class _Reader:
                     raise ValueError(f"{expression.name!r} is {what}, so it cannot be a term too.")
 
     def _check_saved_index(self, unwritten: set[str]) -> None:
-        """Object to row numbers that ``.`` brought in: in a sorted frame they predict well."""
-        if "Unnamed: 0" in unwritten:
-            raise ValueError(
-                "The column 'Unnamed: 0' looks like a saved row index. Read the file with "
-                "index_col=0, write '- `Unnamed: 0`', or rename it if it is a predictor."
-            )
+        """Refuse row numbers that ``.`` brought in: in a sorted frame they predict well."""
         for name in sorted(unwritten.intersection(_INDEX_NAMES)):
             column = self.table.column(name)
             integers = column.kind == "number" and column.values.dtype.kind in "iu"
-            if integers and len(np.unique(column.values)) == self.table.n_rows:
-                warnings.warn(
-                    f"The column {name!r} looks like a saved row index, but the formula makes it a "
-                    f"predictor. Write '- {quote(name)}', or '+ {quote(name)}' if that is meant.",
-                    UserWarning,
-                    stacklevel=6,
+            if name == "Unnamed: 0" or (
+                integers and len(np.unique(column.values)) == len(column.values)
+            ):
+                raise ValueError(
+                    f"The column {name!r} looks like a saved row index. Write '- {quote(name)}' to "
+                    f"leave it out, or '+ {quote(name)}' if it is a predictor."
                 )
 
 

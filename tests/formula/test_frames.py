@@ -80,11 +80,10 @@ def test_gaps_filled_from_other_rows_are_refused(df, record, term):
 
 
 @pytest.mark.parametrize("name", ["rownames", "index"])
-def test_row_numbers_under_a_dot_are_pointed_out(df, record, name):
+def test_row_numbers_under_a_dot_are_refused(df, record, name):
     frame = df[["y", "a"]].assign(**{name: df.index + 1})
-    with pytest.warns(UserWarning, match=f"saved row index.*'- {name}'") as caught:
+    with pytest.raises(ValueError, match=f"saved row index.*'- {name}'"):
         FormulaModel("y ~ .").fit(frame)
-    assert [warning.filename for warning in caught] == [__file__]
     assert record(f"y ~ . - {name}", frame).X_.columns.tolist() == ["a"]
     assert name in record(f"y ~ . + {name}", frame).X_
     for measured in (df["w"], df["k"]):
