@@ -313,7 +313,8 @@ class _Reader:
             ):
                 raise ValueError(
                     f"The column {name!r} looks like a saved row index. Write '- {quote(name)}' to "
-                    f"leave it out, or '+ {quote(name)}' if it is a predictor."
+                    f"leave it out, or '+ {quote(name)}' if it is a predictor. read_csv leaves it "
+                    "out with index_col=0."
                 )
 
 
