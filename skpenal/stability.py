@@ -15,7 +15,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
 from skpenal._model.folds import deal_units
-from skpenal._model.frames import naming_bad_columns
+from skpenal._model.frames import naming_bad_columns, naming_non_finite_columns
 from skpenal._model.inputs import (
     check_number,
     check_option,
@@ -28,7 +28,7 @@ from skpenal._model.parallel import map_tasks
 from skpenal._model.paths import X_FORMAT, column_weights
 from skpenal._model.weights import resolve_weights
 from skpenal._solver.arrays import Bools, Floats, Ints, Matrix
-from skpenal._solver.design import NonFiniteColumnError, make_design
+from skpenal._solver.design import make_design
 
 #: Arguments of fit that hold a value for each row.
 _ROW_ARGUMENTS = ("sample_weight", "offset", "time", "strata", "entry", "Z", "u", "rater")
@@ -314,10 +314,8 @@ class StabilitySelection(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         keep, instruments, exogenous, smooth = masks
         factor = column_weights("penalty_factor", settings.get("penalty_factor"), X.shape[1])
         kept = keep | (factor == 0)
-        try:
+        with naming_non_finite_columns(self):
             constant = make_design(X).constant
-        except NonFiniteColumnError as error:
-            raise NonFiniteColumnError(feature_names(self)[error.column]) from None
         idle = np.isinf(factor) | (instruments & ~exogenous) | smooth | constant
         return kept, ~(kept | idle)
 

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skpenal._model.frames import naming_bad_columns
+from skpenal._model.frames import naming_bad_columns, naming_non_finite_columns
 from skpenal._model.inference import standard_errors
 from skpenal._model.inputs import (
     check_number,
@@ -33,7 +33,6 @@ from skpenal._model.recipe import Recipe
 from skpenal._model.sample import Sample
 from skpenal._model.tuning import Choice, Tuner
 from skpenal._solver.arrays import Floats, Matrix
-from skpenal._solver.design import NonFiniteColumnError
 from skpenal._solver.path import Path
 
 
@@ -102,7 +101,7 @@ class PenalizedModel(BaseEstimator):
         return self._fixed_alpha != 0 and bool(penalized.any())
 
     def _tuner(self, sample: Sample) -> Tuner:
-        try:
+        with naming_non_finite_columns(self):
             return Tuner(
                 sample,
                 criterion=self.criterion,
@@ -112,8 +111,6 @@ class PenalizedModel(BaseEstimator):
                 verbose=self.verbose,
                 random_state=self.random_state,
             )
-        except NonFiniteColumnError as error:
-            raise NonFiniteColumnError(feature_names(self)[error.column]) from None
 
     def _search(self, tuner: Tuner, recipes: list[list[Recipe]]) -> Choice:
         """Run the last stage's search, which the user's `alpha`, `rule` and `refit` govern."""

@@ -7,7 +7,8 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import pandas as pd
 
-from skpenal._model.inputs import refuse_masked, row_numbers
+from skpenal._model.inputs import feature_names, refuse_masked, row_numbers
+from skpenal._solver.design import NonFiniteColumnError
 
 
 @contextmanager
@@ -29,6 +30,15 @@ def naming_bad_columns(name: str, X: Any) -> Iterator[None]:
                 if not pd.api.types.is_numeric_dtype(column):
                     _check_column(f"Column {label!r} of {name}", column)
         raise
+
+
+@contextmanager
+def naming_non_finite_columns(estimator: Any) -> Iterator[None]:
+    """Wrap the making of a design, which knows a column only by its position."""
+    try:
+        yield
+    except NonFiniteColumnError as error:
+        raise NonFiniteColumnError(feature_names(estimator)[error.column]) from None
 
 
 def _check_column(name: str, column: pd.Series) -> None:

@@ -152,7 +152,9 @@ class PathSolver:
         size, span = BLOCK_SIZE, BLOCK_SPAN
         if isinstance(self._newton.space, GramWorkspace):
             # The Hessian is exact, so only rounding and the signs that hold limit a block.
-            size, span = 100 if n_columns < MIN_CORE else 50 if n_columns < 250 else size, 0.008
+            span = 0.008
+            if n_columns < 250:
+                size = 100 if n_columns < MIN_CORE else 50
         elif self._set.size <= 100 and n_rows <= 1000:  # Python outweighs the arithmetic
             size, span = 25, 0.1
         elif n_rows > 100_000:  # each model's vectors then rival X in size

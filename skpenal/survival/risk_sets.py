@@ -54,7 +54,6 @@ class RiskSets:
         first, last = self.runs()
         at_risk = (first <= last) & (weights > 0)
         late = at_risk & ~np.append(starts_stratum, True)[first]
-        self.delayed = bool(late.any())
 
         slot = last[self.event]
         deaths = np.bincount(slot, weights[self.event], self.n_slots)
@@ -74,7 +73,7 @@ class RiskSets:
         # The cells of the table in `running_sums`.
         tied = len(self.term_slot) > self.n_slots
         exits = at_risk * (1 + last + (self.event * self.n_slots if tied else 0))
-        entries = late * first if self.delayed else first[:0]
+        entries = late * first if late.any() else first[:0]
         terms = self.term_slot, self.term_fraction[: None if tied else 0]
         self.layout = exits.astype(np.uint32), entries.astype(np.uint32), starts_stratum, *terms
         self.heaviest = weights.max()
