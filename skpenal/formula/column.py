@@ -90,6 +90,12 @@ class Column:
         """Return the rows at sorted positions."""
         return self if len(rows) == len(self.values) else replace(self, values=self.values[rows])
 
+    def emptied(self, row: int) -> Self:
+        """Return a copy with a gap in one row."""
+        values = self.values.astype(np.float64 if self.kind == "number" else self.values.dtype)
+        values[row] = None if self.kind in ("number", "date") else -1
+        return replace(self, values=values)
+
     @cached_property
     def missing(self) -> Bools:
         return pd.isna(self.values) if self.kind in ("number", "date") else self.values < 0

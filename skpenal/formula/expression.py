@@ -81,7 +81,12 @@ class Expression:
         """Return the value on `rows`. The first call teaches the stateful transforms."""
         if self.column is not None:
             return table.column(self.column).take(rows)
+        return self._compute(table, rows)
+
+    def _compute(self, table: Table, rows: Ints, emptied: str | None = None) -> Column | Basis:
+        """Run the code on `rows`, with a gap in the middle row of the column `emptied`."""
         inputs = {key: table.column(name).take(rows) for key, name in self.variables.items()}
+        inputs |= {k: c.emptied(len(rows) // 2) for k, c in inputs.items() if c.name == emptied}
         operands = {key: self._operand(column) for key, column in inputs.items()}
         try:
             result = self.run(operands)
@@ -126,20 +131,22 @@ class Expression:
         inputs = [table.column(name).take(rows) for name in names]
         arrays = [np.atleast_2d(value.values)[0], *(column.values for column in inputs)]
         probes = {int(end) for array in arrays for end in (array.argmin(), array.argmax())}
-        # x.fillna(x.mean()) shows only in a row with a gap.
-        probes |= {int(column.missing.argmax()) for column in inputs if column.name in self.filled}
-        for k in probes | {len(rows) - 1}:
-            try:
-                alone = _entry(self.evaluate(table, rows[[k]]), 0)
-            except ValueError:
-                alone = None
-            among = _entry(value, k)
-            if isinstance(among, str) or not isinstance(alone, np.ndarray):
-                same = isinstance(alone, type(among)) and alone == among
-            else:
+        probes.add(len(rows) - 1)
+        pairs = [(self._probe(table, rows[[k]]), _entry(value, k)) for k in probes]
+        # x.fillna(x.mean()) shows only in a row with a gap, and new data may be the first with one.
+        few = rows[sorted(probes | {0, len(rows) // 2})]
+        for name in self.filled.intersection(names):
+            middle = few[[len(few) // 2]]
+            pairs.append((self._probe(table, middle, name), self._probe(table, few, name)))
+            gap = int(table.column(name).take(rows).missing.argmax())
+            pairs.append((self._probe(table, rows[[gap]]), _entry(value, gap)))
+        for alone, among in pairs:
+            if isinstance(among, np.ndarray) and isinstance(alone, np.ndarray):
                 same = alone.shape == among.shape and np.allclose(
                     alone, among, rtol=1e-8, atol=1e-12 * np.abs(value.values).max()
                 )
+            else:
+                same = isinstance(alone, type(among)) and alone == among
             if not same:
                 raise ValueError(
                     f"The value of {self.name} in one row depends on the other rows, so it would "
@@ -148,6 +155,14 @@ class Expression:
                     + " Fill gaps with a fixed number, as in x.fillna(0)."
                     * bool(self.filled)
                 )
+
+    def _probe(self, table: Table, rows: Ints, emptied: str | None = None) -> Any:
+        """Return the value in the middle one of `rows`, or None if it has none."""
+        try:
+            value = self._compute(table, rows, emptied)
+        except ValueError:
+            return None
+        return None if value.missing[len(rows) // 2] else _entry(value, len(rows) // 2)
 
     def _operand(self, column: Column) -> pd.Series:
         if column.name not in self.kinds:

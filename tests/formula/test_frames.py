@@ -64,17 +64,27 @@ def test_a_gap_under_a_transform_drops_its_row(df, record, term):
     ],
 )
 @pytest.mark.filterwarnings("ignore:Dropped 1 of 120")
+@pytest.mark.filterwarnings("ignore:Downcasting object:FutureWarning")  # pandas 2, on the last term
 def test_a_term_keeps_only_the_gaps_that_it_fills(df, recorder, term, dropped):
     df.loc[5, ["a", "g"]], df.loc[9, "b"] = np.nan, np.nan
     model = FormulaModel(f"y ~ {term}", recorder).fit(df)
     assert np.setdiff1d(df.index, model.rows_).tolist() == dropped
 
 
+@pytest.mark.parametrize("gaps", [[5], []])
 @pytest.mark.parametrize(
-    "term", ["a.fillna(a.mean())", "a.fillna(a.median())", "a.fillna(a.shift())"]
+    "term",
+    [
+        "a.fillna(a.mean())",
+        "a.fillna(a.median())",
+        "a.fillna(a.shift())",
+        "a.fillna(a.shift(-1))",
+        "np.where(a.isna(), b.max(), a)",
+        "g.fillna(g.mode()[0])",
+    ],
 )
-def test_gaps_filled_from_other_rows_are_refused(df, record, term):
-    df.loc[5, "a"] = np.nan
+def test_gaps_filled_from_other_rows_are_refused(df, record, term, gaps):
+    df.loc[gaps, ["a", "g"]] = np.nan
     with pytest.raises(ValueError, match=r"depends on the other rows.*fixed number"):
         record(f"y ~ {term}", df)
 
