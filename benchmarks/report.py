@@ -65,7 +65,7 @@ def path_table(table, suite):
 
 
 def chart(table, all_peers):
-    _, ax = plt.subplots(figsize=(8, 5.2), layout="constrained")
+    figure, ax = plt.subplots(figsize=(8, 5.8), layout="constrained")
     rows = np.arange(len(table))
     ax.plot(table["tight_gain"], rows, "o", label="glmnet, adelie: equal accuracy")
     ax.plot(table["default_gain"], rows, "s", fillstyle="none", label="glmnet, adelie: defaults")
@@ -78,7 +78,7 @@ def chart(table, all_peers):
     ax.set_yticks(rows, table["cell"] + ", " + table["model"])
     ax.invert_yaxis()
     ax.grid(alpha=0.3)
-    ax.legend()
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
     plt.savefig(FIGURES / "paths.png", dpi=110)
 
 

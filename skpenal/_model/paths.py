@@ -109,9 +109,10 @@ def make_penalty(
     l1 = l1_ratio * factor * np.where(factor > 0, l1_weights, 0.0) * unit
     l1[excluded] = np.inf
     l2, none = factor * unit**2, np.zeros(len(factor))
+    smallest = 1.0 if standardize else float(np.min(unit, initial=1))
     if ridge is None:
-        return Penalty(l1, (1 - l1_ratio) * l2, none)
-    return Penalty(l1, none, ridge * l2)
+        return Penalty(l1, (1 - l1_ratio) * l2, none, smallest)
+    return Penalty(l1, none, ridge * l2, smallest)
 
 
 def check_alphas(alphas: Any) -> int | Floats:

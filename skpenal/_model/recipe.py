@@ -199,4 +199,11 @@ class Recipe:
             before, after = problem.predict(Path.join([rough, fine]))
             if np.ptp((after - before)[problem.design.weights > 0]) > DIVERGENCE:
                 return rough, near[drift > 0.1 * drift.max()]
+        if 0 < alpha * penalty.unit < 1e-4 * problem.unit and not problem.loss.quadratic:
+            # So small an alpha leaves polishing no room to drift. The free columns alone decide.
+            alone = np.flatnonzero(free)
+            if len(alone):
+                _, lost = self._polish(problem.restrict(alone), penalty.restrict(alone), 0.0, None)
+                if len(lost):
+                    return rough, alone[lost]
         return (fine if fine.kkt[0] <= max(rough.kkt[0], POLISH) else rough), near[:0]

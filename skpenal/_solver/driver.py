@@ -117,6 +117,9 @@ class PathSolver:
         predictor = problem.predict(self._start) - problem.intercept_shift
         predictor[:, problem.design.weights == 0] = 0
         residual = problem.centred_loss.gradient(predictor)[0]
+        # What an exact or separating fit of the unpenalised columns leaves is no signal.
+        if np.abs(residual).sum() < (1e-13 if problem.loss.quadratic else 1e-6) * self._unit:
+            return 0.0
         columns = problem.design.restrict(points.order[leaders]).to_dense()
         return float(np.max(np.abs(columns @ residual) / weights[leaders]))
 
@@ -171,7 +174,8 @@ class PathSolver:
             positions = np.argsort(self._set.order)[self.penalty.reweighted]
             l1[:, positions] *= self.penalty.factors[rows]
         l1[~np.isfinite(l1)] = 1e12 * self._unit
-        plain = np.where(alpha > 0, np.minimum(alpha, 0.1 * self._unit), 1e-4 * self._unit)
+        plain = np.minimum(alpha * self.penalty.unit, 0.1 * self._unit)
+        plain[alpha == 0] = 1e-4 * self._unit
         return l1, alpha * weights[1] + weights[2], np.where(l1 > 0, l1, plain)
 
     def _starts(self, alphas: Floats, n_pending: int) -> tuple[Floats, ...]:

@@ -14,12 +14,14 @@ class Penalty:
 
     An infinite `l1` excludes a column. `factors` has a row for each alpha of the grid, and
     multiplies the L1 weights of the columns `reweighted` at that alpha: 0 frees a column and inf
-    excludes it. That gives the steps of a non-convex penalty, and refits of supports.
+    excludes it. That gives the steps of a non-convex penalty, and refits of supports. `unit`
+    turns alpha into a gradient on the standardised scale, for columns that have no L1 threshold.
     """
 
     l1: Floats
     l2: Floats
     ridge: Floats
+    unit: float = 1.0
     reweighted: Ints | None = None
     factors: Floats | None = None
 

@@ -104,7 +104,13 @@ def test_sparse_equals_dense(panel, family, n_features):
 
 
 @pytest.mark.parametrize(
-    "options", [{"keep": [0]}, {"alpha": 0}, {"alpha": 0, "correlation": "exchangeable"}]
+    "options",
+    [
+        {"keep": [0]},
+        {"keep": [0], "alpha": 1e-9},
+        {"alpha": 0},
+        {"alpha": 0, "correlation": "exchangeable"},
+    ],
 )
 def test_separation_is_finite_and_named(panel, options):
     d = panel("binomial")
@@ -112,6 +118,17 @@ def test_separation_is_finite_and_named(panel, options):
         model = SPACLassoGLM("binomial", **options).fit(d.X, d.X[:, 0] > 0, cluster=d.cluster)
     assert np.isfinite(model.predict_proba(d.X)).all()
     assert model.score(d.X, d.X[:, 0] > 0) == 1
+
+
+@pytest.mark.parametrize("criterion", ["ebic", "aic", "cv"])
+@pytest.mark.parametrize("family", ["binomial", "gaussian"])
+@pytest.mark.filterwarnings("ignore:Separation")
+def test_a_kept_column_that_explains_everything_leaves_nothing_to_select(panel, family, criterion):
+    d = panel()
+    y = d.X[:, 0] > 0 if family == "binomial" else 3 * d.X[:, 0] + 1
+    model = SPACLassoGLM(family, keep=[0], criterion=criterion).fit(d.X, y, cluster=d.cluster)
+    assert not model.path_.coefs[:, 1:].any()
+    assert list(model.get_support(indices=True)) == [0]
 
 
 @pytest.mark.parametrize("correlation", ["independence", "exchangeable"])

@@ -106,6 +106,14 @@ def test_kkt_conditions_hold(model, seed, n, p, rho, l1_ratio, form, extras, cou
     assert kkt(model, X, y, path, **options) <= 1e-4
 
 
+@pytest.mark.parametrize("model", ["binomial", "poisson", "cox"])
+def test_unpenalised_columns_are_as_exact_in_large_units(model):
+    X, y = simulate(model, 200, 9, rho=0.9)
+    options = {"penalty_factor": np.r_[0, 0, np.ones(7)], "standardize": False}
+    path = fit(model, 1e4 * X, y, alphas=30, **options)
+    assert kkt(model, 1e4 * X, y, path, **options) <= 1e-4
+
+
 @pytest.mark.parametrize("model", ["gaussian", "binomial", "cox"])
 @pytest.mark.parametrize(
     ("n", "p", "l1_ratio", "density"),
