@@ -68,7 +68,9 @@ class WorkingSet:
             return True
         wanted = self.required | self.coefs.any(axis=0)
         room = max(self.space.cheap_columns, int(np.count_nonzero(wanted)) // 2)
-        if len(l1) - size <= room or next_alpha == 0 or self.alphas[-1] == 0:
+        # Checking a few short columns outside takes longer than solving with them.
+        few = min(room, max(size // 2, 200_000 // self.space.n_rows))
+        if len(l1) - size <= few or next_alpha == 0 or self.alphas[-1] == 0:
             self._arrange(np.isfinite(l1), drop=False)
             return True
 

@@ -153,10 +153,11 @@ class ColumnWorkspace(Workspace):
             return (change + self._anchor_gradient)[None]
         changes = self._columns.combine(coefs[members] - self._anchor)
         # A few models at a time, so that the loss's own vectors stay in the cache.
-        step = BLOCK_VALUES // 8 // self.n_rows + 1
+        step, anchor = BLOCK_VALUES // 8 // self.n_rows + 1, self._anchor_predictor
         for start in range(0, len(members), step):
             part = slice(start, start + step)
-            residuals = self._loss.gradient(changes[part] + self._anchor_predictor)
+            reused = changes[part] if changes.dtype == anchor.dtype else None
+            residuals = self._loss.gradient(np.add(changes[part], anchor, out=reused))
             if len(self._residuals):
                 self._residuals[members[part]] = residuals
             np.subtract(residuals, self._anchor_residual, out=changes[part], casting="same_kind")

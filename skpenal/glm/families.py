@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit, logit, xlogy
 
 from skpenal._solver.arrays import Floats, Ints
+from skpenal._solver.exponential import exponential
 from skpenal._solver.loss import Curvature, LeastSquares, Loss
 
 
@@ -101,15 +102,13 @@ class Binomial(Family):
         return softplus - y * predictors + saturated
 
     def score(self, y: Floats, predictors: Floats) -> Floats:
-        # NumPy vectorises exp, which makes this several times faster than expit.
-        with np.errstate(over="ignore"):
-            np.exp(np.negative(predictors, out=predictors), out=predictors)
-        predictors += 1
-        np.reciprocal(predictors, out=predictors)
+        inverse_means = exponential(predictors, -1.0)  # several times faster than expit
+        inverse_means += 1
+        np.divide(1, inverse_means, out=predictors)
         return np.subtract(predictors, y, out=predictors)
 
     def information(self, y: Floats, predictor: Floats) -> Floats:
-        odds = np.exp(-np.abs(predictor))
+        odds = exponential(np.abs(predictor), -1.0)
         return odds / (1 + odds) ** 2
 
     def null_intercept(self, y: Floats, weights: Floats, offset: Floats) -> float:
@@ -133,7 +132,7 @@ class Poisson(Family):
         return np.exp(predictors) - y * predictors + (xlogy(y, y) - y)
 
     def score(self, y: Floats, predictors: Floats) -> Floats:
-        return np.subtract(np.exp(predictors, out=predictors), y, out=predictors)
+        return np.subtract(exponential(predictors), y, out=predictors)
 
     def information(self, y: Floats, predictor: Floats) -> Floats:
         return np.exp(predictor)
@@ -162,8 +161,7 @@ class Gamma(Family):
         return np.expm1(log_ratio) - log_ratio
 
     def score(self, y: Floats, predictors: Floats) -> Floats:
-        np.exp(np.negative(predictors, out=predictors), out=predictors)
-        predictors *= y
+        np.multiply(exponential(predictors, -1.0), y, out=predictors)
         return np.subtract(1, predictors, out=predictors)
 
     def information(self, y: Floats, predictor: Floats) -> Floats:

@@ -5,15 +5,10 @@ from functools import cached_property
 import numpy as np
 
 from skpenal._solver.arrays import Floats, Ints
+from skpenal._solver.exponential import exponential
 from skpenal._solver.loss import Curvature
 from skpenal.survival import running_sums
 from skpenal.survival.risk_sets import Risks, RiskSets
-
-
-def _unshifted_risks(predictors: Floats) -> Floats:
-    """Centred predictors are nearly always in range. The sums show it when they are not."""
-    with np.errstate(over="ignore"):
-        return np.exp(predictors, order="C")
 
 
 class CoxLoss:
@@ -46,7 +41,7 @@ class CoxLoss:
 
     def value(self, predictors: Floats) -> Floats:
         sets, predictors = self.sets, self._shifted(predictors)
-        sums = sets.denominators(_unshifted_risks(predictors))
+        sums = sets.denominators(exponential(predictors))
         if sums is None:
             logs = np.array([np.log(r.denominators) + r.shift for r in map(sets.weigh, predictors)])
         else:
@@ -55,7 +50,8 @@ class CoxLoss:
 
     def gradient(self, predictors: Floats) -> Floats:
         sets, predictors = self.sets, self._shifted(predictors)
-        risks = _unshifted_risks(predictors)
+        # Centred predictors are nearly always in range. The sums show it when they are not.
+        risks = exponential(predictors)
         sums = sets.denominators(risks)
         if sums is None:
             for row, predictor in zip(risks, predictors.astype(np.float64), strict=True):

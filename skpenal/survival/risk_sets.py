@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from skpenal._solver.arrays import Bools, Floats, Ints
+from skpenal._solver.exponential import exponential
 from skpenal.survival import running_sums
 from skpenal.survival.timeline import Timeline
 
@@ -107,7 +108,7 @@ class RiskSets:
     def weigh(self, predictor: Floats) -> "Risks":
         """Return the sums for one linear predictor, by the fastest route that is accurate."""
         top = predictor.max(keepdims=True)
-        risks = np.exp(predictor - top)
+        risks = exponential(predictor - top)
         sums = self.denominators(risks[None])
         if sums is None:
             return TreeRisks(self, predictor)
@@ -139,7 +140,7 @@ class RunningRisks:
 
     def gather(self, rows: Floats) -> Floats:
         out = np.empty((len(rows), len(self.denominators)))
-        running_sums.gather(*self._layout, self._risks, 1.0, np.ascontiguousarray(rows), out)
+        running_sums.gather(*self._layout, self._risks, 0.0, np.ascontiguousarray(rows), out)
         return out
 
     def spread(self, terms: Floats, dtype: np.dtype) -> Floats:

@@ -26,13 +26,15 @@ def gather(
 ) -> bool:
     """Sum each row of ``factors * values`` over every term.
 
-    For positive values, return whether all sums are accurate. They are not if one is below `floor`
-    or above its inverse, or drowns in the rounding error of subtracting the rows that enter late.
+    For positive values and a positive `floor`, return whether all sums are accurate. They are not
+    if one is below `floor` or above its inverse, or drowns in the rounding error of subtracting the
+    rows that enter late.
     """
     n_slots, lost = len(starts_stratum), 0
     table = np.empty(1 + (2 if len(term_fraction) else 1) * n_slots)
     sums, failing = table[1 : 1 + n_slots], table[1 + n_slots :]
     for m in range(len(values)):
+        totals = sums if len(term_fraction) else out[m]
         for i in range(len(table)):
             table[i] = 0.0
         for i in range(len(exits)):
@@ -46,17 +48,16 @@ def gather(
         total = 0.0
         for back in range(n_slots):
             slot = np.uintp(n_slots - 1 - back)
-            total = sums[slot] = total + sums[slot]
+            total = totals[slot] = total + sums[slot]
             if starts_stratum[slot]:
                 total = 0.0
         for i in range(len(term_fraction)):
             out[m, i] = sums[term_slot[i]] - term_fraction[i] * failing[term_slot[i]]
-        for i in range(0 if len(term_fraction) else n_slots):
-            out[m, i] = sums[i]
-        least, most = max(floor, 1e-9 * everyone), 1 / floor
-        lost += not abs(table[0]) < most
-        for i in range(out.shape[1]):
-            lost += not (out[m, i] > least) & (out[m, i] < most)
+        if floor > 0:
+            least, most = max(floor, 1e-9 * everyone), 1 / floor
+            lost += not abs(table[0]) < most
+            for i in range(out.shape[1]):
+                lost += not (out[m, i] > least) & (out[m, i] < most)
     return lost == 0
 
 
