@@ -1,6 +1,9 @@
 """Information criteria, scored on the refit of each support."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
@@ -43,8 +46,40 @@ class InformationCriterion:
         if sample.cluster is not None:
             self._n_units = len(np.unique(sample.cluster[sample.weights.values > 0]))
 
-    def scores(self, recipe: Recipe, path: Path) -> Floats:
-        """Return the criterion at each point, or inf where the support is too large to judge."""
+    @cached_property
+    def _least_misfit(self) -> float:
+        return float(self.sample.misfit(np.zeros(1))[0])
+
+    def follow(
+        self, recipe: Recipe, blocks: Iterable[Path], *, may_stop: bool
+    ) -> tuple[Path, Floats]:
+        """Score the blocks of a path, on request only until the criterion has clearly turned.
+
+        A true predictor may enter after many false ones, so the criterion gets some rope. A block
+        that is already solved gets more, but thousands of columns can enter within one.
+        """
+        parts, scores, sizes, best = [], np.zeros(0), np.zeros(0), 0
+        null = self.sample.misfit(np.array([self.problem.null_loss()]))[0] + 1  # beyond rounding
+        for block in blocks:
+            while len(block):
+                counts = np.count_nonzero(block.coefs, axis=1)
+                beyond = np.flatnonzero((counts[:-1] > 4 * best + 100) & may_stop)
+                stop = beyond[0] + 1 if len(beyond) else len(block)
+                parts.append(block[:stop])
+                ceiling = scores.min(initial=null) if may_stop else np.inf
+                scores = np.append(scores, self.scores(recipe, parts[-1], ceiling))
+                sizes, block = np.append(sizes, counts[:stop]), block[stop:]
+                best = sizes[scores.argmin()]
+                if may_stop and (np.isinf(scores[-1]) or sizes[-1] > 2 * best + 25):
+                    return Path.join(parts), scores
+        return Path.join(parts), scores
+
+    def scores(self, recipe: Recipe, path: Path, ceiling: float = np.inf) -> Floats:
+        """Return the criterion at each point, or inf where the support is too large to judge.
+
+        It is inf too where even a perfect fit would score above `ceiling`. Such supports often
+        separate the response, which makes their refits slow.
+        """
         penalty = recipe.penalty(self.problem)
         l2 = path.alphas[:, None] * penalty.l2[path.columns] + penalty.ridge[path.columns]
         priced = (path.coefs != 0) & (recipe.factor[path.columns] > 0)
@@ -55,7 +90,10 @@ class InformationCriterion:
             for used, ridge in zip(path.coefs != 0, l2, strict=True)
         ]
         most = max(self.sample.weights.sample_size / 2, 1)
-        new = {key: k for k, key in enumerate(keys) if key not in self._known and sizes[k] <= most}
+        n_candidates = int(np.sum(recipe.allowed(self.problem.design) & (recipe.factor > 0)))
+        least_prices = self._price(np.where(l2.any(axis=1), 0, sizes), sizes, n_candidates)
+        judged = (sizes <= most) & (self._least_misfit + least_prices <= ceiling)
+        new = {key: k for k, key in enumerate(keys) if key not in self._known and judged[k]}
         if new:
             rows = sorted(new.values())
             refits = recipe.refit(self.problem, path[rows]) if sizes.any() else path[rows]
@@ -65,7 +103,6 @@ class InformationCriterion:
                 predictors[lost] = self.problem.predict(path[rows][lost])
             predictors[:, self.problem.design.weights == 0] = 0
             misfits = self.sample.misfit(self.problem.loss.value(predictors))
-            n_candidates = int(np.sum(recipe.allowed(self.problem.design) & (recipe.factor > 0)))
             for k, predictor, misfit in zip(rows, predictors, misfits, strict=True):
                 columns = path.columns[priced[k]]
                 freedom = self._freedom(columns, l2[k, priced[k]], predictor)
@@ -89,11 +126,11 @@ class InformationCriterion:
         gram = rows @ rows.T if len(rows) <= rows.shape[1] else rows.T @ rows
         return float(np.sum(1 - 1 / (1 + np.linalg.eigvalsh(gram))))
 
-    def _price(self, freedom: float, size: int, n_candidates: int) -> float:
+    def _price(self, freedom: Any, size: Any, n_candidates: int) -> Any:
         """Return the price of the coefficients, and of having searched for `size` columns."""
         each = 2 if self.name == "aic" else np.log(max(self.sample.information_size(), 2))
         # Past half of the candidates the count of supports falls, which would reward adding noise.
-        size = min(size, n_candidates // 2) if self.name == "ebic" else 0
+        size = np.minimum(size, n_candidates // 2) if self.name == "ebic" else 0
         ways = gammaln(n_candidates + 1) - gammaln(size + 1) - gammaln(n_candidates - size + 1)
         return each * freedom + 2 * ways
 

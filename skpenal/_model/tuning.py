@@ -221,31 +221,25 @@ class Tuner:
             self._cross_validate(candidates, refit, may_stop)
 
     def _ends_too_soon(self, candidate: Candidate) -> bool:
-        """Say whether the last alpha is the best, although its model has room to grow."""
+        """Say whether the last alpha is the best, although its model grows and has room to."""
         if candidate.lowest < len(candidate.grid) - 1:
             return False
-        n_open = self._n_open(candidate.recipes[0].penalty(self.whole).l1)
-        size = np.count_nonzero(candidate.paths[0].coefs[-1])
-        return bool(size < min(n_open, self.sample.weights.sample_size / 4))
+        recipe, columns = candidate.recipes[0], candidate.paths[0][-1:].columns
+        most = min(self._n_open(recipe.penalty(self.whole).l1), self.sample.weights.sample_size / 4)
+        return bool(recipe.factor[columns].any() and len(columns) < most)
 
     def _follow(self, candidate: Candidate, score: bool, may_stop: bool) -> None:
         """Trace one path on all rows, scoring it by the information criterion on request."""
-        recipe, blocks = candidate.recipes[0], []
-        trace = recipe.trace(self.whole, candidate.grid)
-        scores, sizes = np.zeros(0), np.zeros(0)
-        for block in until_saturated(self.whole, trace) if may_stop else trace:
-            blocks.append(block)
-            new = self._information.scores(recipe, block) if score else np.full(len(block), np.nan)
-            scores = np.append(scores, new)
-            sizes = np.append(sizes, np.count_nonzero(block.coefs, axis=1))
-            # A true predictor may enter after many false ones, so the criterion gets some rope.
-            if (
-                may_stop
-                and score
-                and (np.isinf(new[-1]) or sizes[-1] > 2 * sizes[scores.argmin()] + 25)
-            ):
-                break
-        candidate.paths, candidate.scores = [Path.join(blocks)], scores
+        recipe = candidate.recipes[0]
+        blocks = recipe.trace(self.whole, candidate.grid)
+        if may_stop:
+            blocks = until_saturated(self.whole, blocks)
+        if score:
+            path, scores = self._information.follow(recipe, blocks, may_stop=may_stop)
+        else:
+            path = Path.join(blocks)
+            scores = np.full(len(path), np.nan)
+        candidate.paths, candidate.scores = [path], scores
         candidate.std_errs = np.full(len(scores), np.nan)
 
     def _cross_validate(self, candidates: list[Candidate], refit: bool, may_stop: bool) -> None:

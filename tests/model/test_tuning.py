@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.base import clone
 
 from skpenal import CoxAdaptiveElasticNet, SPACLassoGLM
@@ -30,3 +31,25 @@ def test_folds_that_are_built_again_give_the_same_model(model, monkeypatch):
         rebuilt.tuning_results_["criterion"], kept.tuning_results_["criterion"]
     )
     np.testing.assert_allclose(rebuilt.coef_, kept.coef_)
+
+
+@pytest.mark.parametrize("criterion", ["ebic", "bic", "aic"])
+@pytest.mark.parametrize("seed", range(4))
+def test_stopping_early_chooses_what_the_whole_grid_does(criterion, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((90, 30))
+    y = 3 * X[:, :4].sum(axis=1) + rng.logistic(size=90) > 0
+    model = SPACLassoGLM("binomial", spac_power=0, criterion=criterion)
+    early = clone(model).fit(X, y)
+    whole = model.set_params(alphas=early.path_.alphas[0] * np.logspace(0, -4, 100)).fit(X, y)
+    judged = [np.isfinite(each.tuning_results_["criterion"]).sum() for each in (early, whole)]
+    assert judged[0] < judged[1]
+    np.testing.assert_allclose(early.coef_, whole.coef_, rtol=1e-5)
+
+
+def test_a_flood_of_noise_columns_stays_off_the_shortlist():
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((4000, 20_000), density=3e-3, format="csc", random_state=rng)
+    model = SPACLassoGLM().fit(X, 4 * X[:, :5].sum(axis=1) + rng.standard_normal(4000))
+    assert list(model.get_support(indices=True)) == [0, 1, 2, 3, 4]
+    assert np.isfinite(model.precision_diagonal_).sum() < 500
