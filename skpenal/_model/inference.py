@@ -34,23 +34,30 @@ def standard_errors(sample: Sample, problem: Problem, point: Path) -> Floats | N
     values, vectors = np.linalg.eigh(hessian)
     del hessian
     identified = values > 1e-13 * size * curvature.diagonal.sum()
-    # Each row is a coefficient on the scale of X, up to its unit, in the basis of eigenvectors.
-    loadings = np.vstack([vectors[: design.n_columns], np.zeros(size)])
+    inverse = 1 / np.where(identified, values, np.inf)
+    intercept = np.zeros(size)
     if loss.intercept is not None:
-        loadings[-1] = np.append(-design.center * design.inverse_scale, 1) @ vectors
-    solved = loadings / np.where(identified, values, np.inf)
-    if sample.cluster is None and sample.weights.counts:
-        dispersion = sample.dispersion(predictor, int(identified.sum()))
-        variances = np.einsum("jk,jk->j", solved, loadings)
-        variances *= dispersion / sample.weights.sample_size
-    else:
-        variances, directions = np.zeros(len(loadings)), solved @ vectors.T
-        for start in range(0, len(loadings), step):
-            influence = columns.combine(directions[start : start + step])
+        intercept = np.append(-design.center * design.inverse_scale, 1) @ vectors
+    # Each row is a coefficient on the scale of X, up to its unit, in the basis of eigenvectors.
+    own, step = vectors[: design.n_columns], max(step // 4, 1)  # scores need several temporaries
+    blocks = [own[start : start + step] for start in range(0, len(own), step)]
+    robust = sample.cluster is not None or not sample.weights.counts
+    parts = []
+    for loadings in (*blocks, intercept[None]):
+        squares = np.square(loadings)
+        if robust:
+            influence = columns.combine(loadings * inverse @ vectors.T)
             scores = sample.cluster_sums(sample.row_scores(loss, predictor, influence))
-            variances[start : start + step] = np.square(scores).sum(axis=1)
-        if sample.cluster is not None and len(np.unique(sample.cluster[design.weights > 0])) < 2:
-            variances[:] = np.nan  # one cluster's score is 0 by construction
-    lengths = np.einsum("jk,jk->j", loadings, loadings)
-    aliased = np.square(loadings[:, ~identified]).sum(axis=1) >= 1e-10 * lengths
-    return np.sqrt(np.where(aliased, np.nan, variances)) / np.append(design.scale, 1)
+            variance = np.square(scores).sum(axis=1)
+        else:
+            variance = squares @ inverse
+        aliased = squares @ ~identified >= 1e-10 * squares.sum(axis=1)
+        parts.append(np.where(aliased, np.nan, variance))
+    variances = np.concatenate(parts)
+    if not robust:
+        variances *= (
+            sample.dispersion(predictor, int(identified.sum())) / sample.weights.sample_size
+        )
+    if sample.cluster is not None and len(np.unique(sample.cluster[design.weights > 0])) < 2:
+        variances[:] = np.nan  # one cluster's score is 0 by construction
+    return np.sqrt(variances) / np.append(design.scale, 1)

@@ -4,6 +4,7 @@ Without AVX-512, NumPy's takes over three times as long as this loop, which LLVM
 """
 
 from math import factorial, log
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from skpenal._solver.jit import kernel
 
 _LOG_2 = log(2)
 #: Taylor coefficients, highest first, that are exact to rounding in 4 and in 8 bytes.
-_SERIES = {
+_SERIES: dict[int, tuple[Any, ...]] = {
     real().itemsize: tuple(real(1 / factorial(power)) for power in range(degree, -1, -1))
     for real, degree in ((np.float32, 7), (np.float64, 13))
 }

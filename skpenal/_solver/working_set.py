@@ -7,6 +7,8 @@ from skpenal._solver.workspace import ColumnWorkspace, Workspace
 
 #: A column is admitted, or kept, if its gradient is forecast to reach this share of its threshold.
 ADMIT, RETAIN = 0.9, 0.8
+#: Up to so many columns all take part: residuals kept for checking others would rival X in size.
+NARROW = 64
 
 
 class WorkingSet:
@@ -70,7 +72,7 @@ class WorkingSet:
         room = max(self.space.cheap_columns, int(np.count_nonzero(wanted)) // 2)
         # Checking a few short columns outside takes longer than solving with them.
         few = min(room, max(size // 2, 200_000 // self.space.n_rows))
-        if len(l1) - size <= few or next_alpha == 0 or self.alphas[-1] == 0:
+        if len(l1) <= max(NARROW, size + few) or next_alpha == 0 or self.alphas[-1] == 0:
             self._arrange(np.isfinite(l1), drop=False)
             return True
 
