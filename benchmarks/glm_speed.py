@@ -5,9 +5,11 @@ python benchmarks/glm_speed.py [nodewise] [gee] [shapes]
 
 import sys
 import tracemalloc
+from functools import partial
 from time import perf_counter
 
 import numpy as np
+from runner import timed
 from scipy import sparse
 
 from skpenal import SPACLassoGLM
@@ -79,9 +81,8 @@ def shapes():
         cells = []
         for family, y in responses.items():
             for options, ids in (({"spac_power": 0}, None), ({}, None), ({}, cluster)):
-                fit = SPACLassoGLM(family, **options).fit
-                repeats = 5 if n_rows == 150 else 1
-                cells.append(f"{min(seconds(fit, X, y, cluster=ids) for _ in range(repeats)):.3f}")
+                fit = partial(SPACLassoGLM(family, **options).fit, X, y, cluster=ids)
+                cells.append(f"{timed(fit, budget=2)[0]:.3f}")
         print(f"{n_rows:,} x {n_columns:,}: Lasso, default, with clusters:", *cells, flush=True)
 
 

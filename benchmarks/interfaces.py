@@ -67,7 +67,9 @@ def cross_validation():
             model.set_params(alphas=alphas.get("alphas", 100))
             ours = fit_seconds(model, data["X"], response(cell, data))
             with job(data | alphas, cell.model, l1_ratio, standardize=True) as run:
-                peer = run("glmnet", cap=15)
+                peer = run("glmnet", cap=30)
+                close = cell.n == 200 and name == "shared"
+                tight = run("glmnet", tight=True, cap=30).seconds if close else np.nan
             yield {
                 "cell": cell,
                 "model": cell.model,
@@ -77,6 +79,7 @@ def cross_validation():
                 "cv.glmnet": peer.seconds,
                 "status": peer.status,
                 "gain": peer.seconds / ours,
+                "tight_gain": tight / ours,
             }
             if cell.n > 200:  # the larger cells take the shared grid only
                 break
@@ -144,10 +147,13 @@ def memory():
         size = X.data.nbytes + X.indices.nbytes if sparse.issparse(X) else X.nbytes
         model = plain(cell, criterion="cv", cv=3)
         row = {"cell": cell, "model": cell.model, "input_mb": size / 1e6}
-        for key, call, arguments in (
+        measured = [
             ("path", path, (cell, data)),
             ("tuned_fit", model.fit, (X, response(cell, data))),
-        ):
+        ]
+        if cell.n > cell.p:
+            measured.append(("unpenalised", plain(cell, alpha=0).fit, (X, response(cell, data))))
+        for key, call, arguments in measured:
             tracemalloc.start()
             call(*arguments)
             row[key] = tracemalloc.get_traced_memory()[1] / size

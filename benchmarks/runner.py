@@ -33,7 +33,7 @@ class Run:
     intercepts: np.ndarray | None = None
 
 
-def timed(function, repeats=5, budget=1.0):
+def timed(function, repeats=30, budget=1.0):
     """Return the best time of a function in this process, and its result."""
     times = []
     while len(times) < repeats and sum(times) < budget:

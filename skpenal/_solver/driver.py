@@ -12,7 +12,7 @@ from skpenal._solver.path import Path
 from skpenal._solver.penalty import Penalty
 from skpenal._solver.problem import Problem
 from skpenal._solver.working_set import WorkingSet
-from skpenal._solver.workspace import GramWorkspace
+from skpenal._solver.workspace import GramWorkspace, Workspace
 
 #: The share of the tolerance that the solver aims for. The rest is left to rounding.
 AIM = 0.75
@@ -67,7 +67,7 @@ class PathSolver:
         )
         self._use(design.fast_dtype if single else np.float64)
 
-        space, points = self._newton.space, self._set
+        space, points = self._space, self._set
         space.begin(points.coefs[0, : space.size].copy(), 1)
         points.gradients[:, : space.size] = space.gradient(points.coefs[:, : space.size], FIRST)
         points.gradients[:, space.size :] = points.check_outside(points.alphas, 0.0)[0]
@@ -89,16 +89,20 @@ class PathSolver:
         )
         return small.solve(np.zeros(1)).within(columns)
 
+    @property
+    def _space(self) -> Workspace:
+        return self._newton.space
+
     def _use(self, dtype: DTypeLike) -> None:
         """Move to a workspace of the given precision."""
         self._set.space = None
         self.__dict__.pop("_newton", None)  # the old copy of X goes before the new one comes
         self._newton = Newton(self.problem.workspace(dtype, self._n_alphas))
-        self._set.attach(self._newton.space)
+        self._set.attach(self._space)
 
     def _sharpen(self, *, stalled: bool) -> None:
         """Move to more exact arithmetic, without doubling a large copy of X if that can be."""
-        if stalled or self.problem.design.copies_cheaply or not self._newton.space.refine():
+        if stalled or self.problem.design.copies_cheaply or not self._space.refine():
             self._use(np.float64)
 
     def alpha_max(self) -> float:
@@ -153,7 +157,7 @@ class PathSolver:
     def _block_end(self, alphas: Floats, done: int, reached: int) -> int:
         n_rows, n_columns = self.problem.design.n_rows, self.problem.design.n_columns
         size, span = BLOCK_SIZE, BLOCK_SPAN
-        if isinstance(self._newton.space, GramWorkspace):
+        if isinstance(self._space, GramWorkspace):
             # The Hessian is exact, so only rounding and the signs that hold limit a block.
             span = 0.008
             if n_columns < 250:
@@ -195,16 +199,18 @@ class PathSolver:
         return origins, gradients, centres, slopes, momentum
 
     def _solve_block(self, alphas: Floats, rows: slice, n_pending: int, n_iter: Ints) -> Path:
-        """Solve on the working set, add to `n_iter`, and return the models that are finished."""
-        points, space = self._set, self._newton.space
-        single = space.dtype == np.float32
+        """Solve on the working set, add to `n_iter`, and return the models that are finished.
+
+        Rounding may use up the share of the tolerance beyond `AIM`. Where it needs more, the
+        arithmetic gets more exact, and at the most exact the tolerance gives way.
+        """
+        points = self._set
         l1, l2, reference = self._thresholds(alphas, rows)
-        noise, noise_outside = space.begin(points.coefs[-1, : points.size].copy(), len(l1))
-        if space.refined or not single:
+        noise, noise_outside = self._space.begin(points.coefs[-1, : points.size].copy(), len(l1))
+        if not self._space.rounded:
             reference = np.maximum(reference, (100 * noise + 1e-15 * self._unit) / self.tol)
         margins = (1 - AIM) * self.tol * reference.min(axis=1, initial=np.inf) - noise
         if margins.min() < 0:
-            del space
             self._sharpen(stalled=False)
             return self._solve_block(alphas, rows, n_pending, n_iter)
 
@@ -215,23 +221,24 @@ class PathSolver:
         n_iter += steps
         outside, kkt, passed = points.check_outside(alphas, noise_outside)
         kkt = np.maximum(kkt, AIM * self.tol * excess)
-        solved = excess <= 1
-        if single:
-            solved &= space.noise_at(coefs) <= margins
-        finished = (passed & solved) | (n_iter >= self.max_iter)
+        converged, precise = excess <= 1, self._space.noise_at(coefs) <= margins
+        finished = (passed & converged & precise) | (n_iter >= self.max_iter)
         count = len(alphas) if finished.all() else int(finished.argmin())
         points.remember(alphas, coefs, gradients, outside, len(alphas) - count)
+        path = self._as_path(alphas[:count], coefs[:count], kkt[:count], n_iter[:count])
 
-        order, coefs = points.order[: points.size], coefs[:count]
+        if not converged.all() and self._space.dtype != np.float64:
+            self._sharpen(stalled=True)
+        # A lone model that is only too far from its exact anchor becomes the next anchor.
+        elif not precise.all() and (self._space.rounded or len(alphas) > 1):
+            self._sharpen(stalled=False)
+        return path
+
+    def _as_path(self, alphas: Floats, coefs: Floats, kkt: Floats, n_iter: Ints) -> Path:
+        """Return models whose `coefs` follow the order of the working set."""
+        order = self._set.order[: self._set.size]
         is_intercept = order == self.problem.design.n_columns
         used = np.flatnonzero(coefs.any(axis=0) & ~is_intercept)
         used = used[np.argsort(order[used])]
         intercepts = coefs[:, is_intercept].sum(axis=1) + self.problem.intercept_shift
-        done = slice(count)
-        path = Path(alphas[done], order[used], coefs[:, used], intercepts, kkt[done], n_iter[done])
-        # A lone model that is only too far from its exact anchor becomes the next anchor.
-        stalled = bool((excess > 1).any())
-        if single and not solved.all() and (stalled or len(solved) > 1 or not space.refined):
-            del space
-            self._sharpen(stalled=stalled)
-        return path
+        return Path(alphas, order[used], coefs[:, used], intercepts, kkt, n_iter)

@@ -31,6 +31,11 @@ class Workspace(ABC):
     #: Whether a workspace in single precision finds its gradients as exactly as one in double.
     refined = False
 
+    @property
+    def rounded(self) -> bool:
+        """Whether more exact gradients can be had, by `refine` or in double precision."""
+        return self.dtype != np.float64 and not self.refined
+
     def refine(self) -> bool:
         """Become `refined`, and say whether that changed anything."""
         return False
@@ -46,9 +51,9 @@ class Workspace(ABC):
         Returns the rounding errors to expect in gradients inside and outside the working set.
         """
 
-    @abstractmethod
     def noise_at(self, coefs: Floats) -> Floats:
         """Return the further error in each model's gradient, which grows away from `coef`."""
+        return np.zeros(len(coefs))
 
     @abstractmethod
     def gradient(self, coefs: Floats, members: Ints) -> Floats:
@@ -121,8 +126,7 @@ class ColumnWorkspace(Workspace):
     def begin(self, coef: Floats, n_models: int) -> tuple[float, float]:
         predictor, residual, self._anchor_gradient = self._evaluate(coef)
         self._anchor, self._anchor_predictor, self._anchor_residual = coef, predictor, residual
-        rounded = self.dtype != np.float64 and not self.refined
-        if rounded and n_models > 1:
+        if self.rounded and n_models > 1:
             self._anchor_predictor = predictor.astype(self.dtype)
             self._anchor_residual = self._loss.gradient(self._anchor_predictor[None].copy())[0]
         if self._curvature is None:
@@ -135,12 +139,14 @@ class ColumnWorkspace(Workspace):
         curvature = self._curvature.diagonal
         sizes = np.abs(residual) + curvature * (np.abs(predictor) + (not self.quadratic))
         shared = curvature.sum() * np.abs(coef).max(initial=0)
-        inside = np.finfo(self.dtype if rounded else float).eps * (
+        inside = np.finfo(self.dtype if self.rounded else float).eps * (
             np.sqrt(sizes @ sizes) + shared / 8
         )
         return float(inside), float(4 * np.finfo(self.dtype).eps * sizes.sum())
 
     def noise_at(self, coefs: Floats) -> Floats:
+        if self.dtype == np.float64:
+            return super().noise_at(coefs)
         assert self._curvature is not None
         distances = np.abs(coefs - self._anchor).max(axis=1, initial=0)
         return float(np.finfo(self.dtype).eps) / 8 * self._curvature.diagonal.sum() * distances
@@ -231,9 +237,6 @@ class GramWorkspace(Workspace):
 
     def begin(self, coef: Floats, n_models: int) -> tuple[float, float]:
         return float(np.finfo(float).eps * np.abs(coef).sum()), 0.0
-
-    def noise_at(self, coefs: Floats) -> Floats:
-        return np.zeros(len(coefs))
 
     def gradient(self, coefs: Floats, members: Ints) -> Floats:
         return coefs[members] @ self._gram - self._products
