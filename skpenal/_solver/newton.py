@@ -17,7 +17,7 @@ PROMPT_STEPS = 3
 
 
 @kernel
-def _dot(vectors: Floats, a: int, b: int) -> float:
+def _dot(vectors: Floats, a: int, b: int | np.intp) -> float:
     total = 0.0
     for j in range(vectors.shape[1]):
         total += vectors[a, j] * vectors[b, j]
@@ -59,7 +59,8 @@ def _extrapolate(
         overlaps[h, h] = _dot(basis, h, h)
         if not overlaps[h, h] > 1e-4 * before:
             break
-        overlaps[h, 0], used = _dot(basis, h, 0) / overlaps[h, h], h
+        # A literal 0 would compile `_dot` a second time.
+        overlaps[h, 0], used = _dot(basis, h, np.intp(0)) / overlaps[h, h], h
     for h in range(used, 0, -1):
         share = overlaps[h, 0]
         for earlier in range(1, h):

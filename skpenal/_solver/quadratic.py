@@ -107,7 +107,8 @@ def _add_all(
                     fa * matrix[a, i] + fb * matrix[b, i] + fc * matrix[c, i] + fd * matrix[d, i]
                 )
     for k in range(count):
-        _add(matrix, pointers, indices, row_weights, scratch[k], steps[scratch[k]], state)
+        j = np.intp(scratch[k]).item()
+        _add(matrix, pointers, indices, row_weights, j, steps[j], state)
 
 
 @kernel
@@ -275,7 +276,7 @@ def minimize_models(
     Returns how many members were done before the passes reached `budget`.
     """
     size = coefs.shape[1]
-    state = np.zeros(size if row_weights is None else len(row_weights), matrix.dtype)
+    state = np.empty(size if row_weights is None else len(row_weights), matrix.dtype)
     scratch = np.empty(size, np.uintp)
     work = np.zeros((4, size))
     linear, ridge, precision, start = work[0], work[1], work[2], work[3]
