@@ -154,6 +154,7 @@ def memory():
         if cell.n > cell.p:
             measured.append(("unpenalised", plain(cell, alpha=0).fit, (X, response(cell, data))))
         for key, call, arguments in measured:
+            call(*arguments)  # compiling allocates too
             tracemalloc.start()
             call(*arguments)
             row[key] = tracemalloc.get_traced_memory()[1] / size
@@ -242,6 +243,9 @@ def start_up():
 PARTS = [cross_validation, calls, cores, memory, rows, interrupt, start_up]
 
 if __name__ == "__main__":
+    for small in CORE[:3]:  # compile the kernels
+        sample = make_data(small)
+        default(small).fit(sample["X"], response(small, sample))
     for part in PARTS:
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             with threadpool_limits(1):

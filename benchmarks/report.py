@@ -14,6 +14,8 @@ HEADINGS = {
     "data": "Data",
     "seconds": "Seconds",
     "gain": "Gain",
+    "tight_gain": "Gain, tight",
+    "unpenalised": "alpha=0",
     "l1_ratio": "l1_ratio",
     "grid": "Grid",
     "path": "Path",

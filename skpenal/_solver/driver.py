@@ -165,7 +165,7 @@ class PathSolver:
         elif self._set.size <= 100 and n_rows <= 1000:  # Python outweighs the arithmetic
             size, span = 25, 0.1
         elif n_rows > 100_000:  # each model's vectors then rival X in size
-            size = min(max(n_columns // 4, 4), size)
+            size = min(max(n_columns // 3, 4), size)
         ahead = alphas[reached : min(reached + size, done + size * 3 // 2)]
         return reached + int(np.count_nonzero(ahead >= span * ahead[:1]))
 
