@@ -1,5 +1,6 @@
 """A column or a Python expression in a formula: what it reads, and its value on given rows."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -159,7 +160,8 @@ class Expression:
     def _probe(self, table: Table, rows: Ints, emptied: str | None = None) -> Any:
         """Return the value in the middle one of `rows`, or None if it has none."""
         try:
-            value = self._compute(table, rows, emptied)
+            with warnings.catch_warnings(action="ignore"):  # these rows are not the user's frame
+                value = self._compute(table, rows, emptied)
         except ValueError:
             return None
         return None if value.missing[len(rows) // 2] else _entry(value, len(rows) // 2)

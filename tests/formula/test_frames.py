@@ -64,11 +64,19 @@ def test_a_gap_under_a_transform_drops_its_row(df, record, term):
     ],
 )
 @pytest.mark.filterwarnings("ignore:Dropped 1 of 120")
-@pytest.mark.filterwarnings("ignore:Downcasting object:FutureWarning")  # pandas 2, on the last term
 def test_a_term_keeps_only_the_gaps_that_it_fills(df, recorder, term, dropped):
     df.loc[5, ["a", "g"]], df.loc[9, "b"] = np.nan, np.nan
     model = FormulaModel(f"y ~ {term}", recorder).fit(df)
     assert np.setdiff1d(df.index, model.rows_).tolist() == dropped
+
+
+@pytest.mark.parametrize(
+    ("term", "bare"),
+    [("flag.fillna(False)", "flag"), ("scale(a.fillna(0))", "scale(a)"), ("C(g.fillna('x'))", "g")],
+)
+def test_a_fixed_filling_is_accepted_where_there_are_no_gaps(df, record, term, bare):
+    df = df.assign(flag=df["a"] > 0)
+    assert_allclose(record(f"y ~ {term}", df).X_, record(f"y ~ {bare}", df).X_)
 
 
 @pytest.mark.parametrize("gaps", [[5], []])
