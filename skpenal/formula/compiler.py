@@ -44,6 +44,7 @@ class Compiler:
         }
 
         tree = copy.deepcopy(node)
+        self._fill_with_floats(tree)
         filled = {part for call in ast.walk(tree) if _fills_gaps(call) for part in ast.walk(call)}
 
         def stand_in(child: ast.expr, parent: ast.AST | None) -> ast.expr | None:
@@ -69,6 +70,19 @@ class Compiler:
             if isinstance(child, ast.Compare) or method in ("isin", "map", "eq", "ne", "replace"):
                 expression.words += [c for c in _constants(ast.walk(child)) if isinstance(c, str)]
         return expression
+
+    def _fill_with_floats(self, tree: ast.expr) -> None:
+        """Turn flag.fillna(False) into flag.fillna(0.0), since booleans arrive as floats."""
+        for node in ast.walk(tree):
+            match node:
+                case ast.Call(func=ast.Attribute(value=receiver, attr="fillna")):
+                    column = self._column_at(receiver)
+                    if column is None or self.table.column(column).kind != "number":
+                        continue
+                    named = [keyword.value for keyword in node.keywords if keyword.arg == "value"]
+                    for value in node.args + named:
+                        if isinstance(value, ast.Constant) and isinstance(value.value, bool):
+                            value.value = float(value.value)
 
     def _note_use(self, expression: Expression, column: str, parent: ast.AST | None) -> str:
         """Record what the code around a column expects of it, and return how to write it."""

@@ -79,6 +79,12 @@ def test_a_fixed_filling_is_accepted_where_there_are_no_gaps(df, record, term, b
     assert_allclose(record(f"y ~ {term}", df).X_, record(f"y ~ {bare}", df).X_)
 
 
+def test_a_gap_in_a_flag_can_be_filled_with_a_boolean(df, record):
+    flag = (df["a"] > 0).astype("boolean").mask(df.index == 5)
+    matrix = record("y ~ flag.fillna(True)", df.assign(flag=flag)).X_
+    assert_allclose(matrix.iloc[:, 0], (df["a"] > 0) | (df.index == 5))
+
+
 @pytest.mark.parametrize("gaps", [[5], []])
 @pytest.mark.parametrize(
     "term",
