@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,10 +45,6 @@ class InformationCriterion:
         if sample.cluster is not None:
             self._n_units = len(np.unique(sample.cluster[sample.weights.values > 0]))
 
-    @cached_property
-    def _least_misfit(self) -> float:
-        return float(self.sample.misfit(np.zeros(1))[0])
-
     def follow(
         self, recipe: Recipe, blocks: Iterable[Path], *, may_stop: bool
     ) -> tuple[Path, Floats]:
@@ -67,14 +62,14 @@ class InformationCriterion:
                 stop = beyond[0] + 1 if len(beyond) else len(block)
                 parts.append(block[:stop])
                 ceiling = scores.min(initial=null) if may_stop else np.inf
-                scores = np.append(scores, self.scores(recipe, parts[-1], ceiling))
+                scores = np.append(scores, self._scores(recipe, parts[-1], ceiling))
                 sizes, block = np.append(sizes, counts[:stop]), block[stop:]
                 best = sizes[scores.argmin()]
                 if may_stop and (np.isinf(scores[-1]) or sizes[-1] > 2 * best + 25):
                     return Path.join(parts), scores
         return Path.join(parts), scores
 
-    def scores(self, recipe: Recipe, path: Path, ceiling: float = np.inf) -> Floats:
+    def _scores(self, recipe: Recipe, path: Path, ceiling: float) -> Floats:
         """Return the criterion at each point, or inf where the support is too large to judge.
 
         It is inf too where even a perfect fit would score above `ceiling`. Such supports often
@@ -92,7 +87,7 @@ class InformationCriterion:
         most = max(self.sample.weights.sample_size / 2, 1)
         n_candidates = int(np.sum(recipe.allowed(self.problem.design) & (recipe.factor > 0)))
         least_prices = self._price(np.where(l2.any(axis=1), 0, sizes), sizes, n_candidates)
-        judged = (sizes <= most) & (self._least_misfit + least_prices <= ceiling)
+        judged = (sizes <= most) & (self.sample.misfit(np.zeros(1)) + least_prices <= ceiling)
         new = {key: k for k, key in enumerate(keys) if key not in self._known and judged[k]}
         if new:
             rows = sorted(new.values())

@@ -9,7 +9,7 @@ import numpy as np
 from skpenal._model.paths import make_penalty
 from skpenal._solver.arrays import Bools, Floats, Ints
 from skpenal._solver.design import Design
-from skpenal._solver.driver import PathSolver
+from skpenal._solver.driver import FREE_REFERENCE, PathSolver
 from skpenal._solver.path import Path
 from skpenal._solver.penalty import Penalty
 from skpenal._solver.problem import Problem
@@ -199,11 +199,11 @@ class Recipe:
             before, after = problem.predict(Path.join([rough, fine]))
             if np.ptp((after - before)[problem.design.weights > 0]) > DIVERGENCE:
                 return rough, near[drift > 0.1 * drift.max()]
-        if 0 < alpha * penalty.unit < 1e-4 * problem.unit and not problem.loss.quadratic:
+        tiny = 0 < alpha * penalty.unit < FREE_REFERENCE * problem.unit
+        if tiny and free.any() and not problem.loss.quadratic:
             # So small an alpha leaves polishing no room to drift. The free columns alone decide.
             alone = np.flatnonzero(free)
-            if len(alone):
-                _, lost = self._polish(problem.restrict(alone), penalty.restrict(alone), 0.0, None)
-                if len(lost):
-                    return rough, alone[lost]
+            _, lost = self._polish(problem.restrict(alone), penalty.restrict(alone), 0.0, None)
+            if len(lost):
+                return rough, alone[lost]
         return (fine if fine.kkt[0] <= max(rough.kkt[0], POLISH) else rough), near[:0]

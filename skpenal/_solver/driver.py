@@ -20,6 +20,8 @@ AIM = 0.75
 PATIENCE = 40
 #: Alphas in a block, and the smallest ratio of its last alpha to its first.
 BLOCK_SIZE, BLOCK_SPAN = 16, 0.2
+#: What `tol` is relative to at alpha 0, as a share of the null model's residual.
+FREE_REFERENCE = 1e-4
 FIRST = np.zeros(1, np.intp)
 
 
@@ -179,7 +181,7 @@ class PathSolver:
             l1[:, positions] *= self.penalty.factors[rows]
         l1[~np.isfinite(l1)] = 1e12 * self._unit
         plain = np.minimum(alpha * self.penalty.unit, 0.1 * self._unit)
-        plain[alpha == 0] = 1e-4 * self._unit
+        plain[alpha == 0] = FREE_REFERENCE * self._unit
         return l1, alpha * weights[1] + weights[2], np.where(l1 > 0, l1, plain)
 
     def _starts(self, alphas: Floats, n_pending: int) -> tuple[Floats, ...]:

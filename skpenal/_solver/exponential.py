@@ -1,6 +1,6 @@
-"""The exponential function, which is most of the cost of a loss.
+"""The exponential function, which every loss but least squares needs for each row.
 
-Without AVX-512, NumPy's takes over three times as long as this loop, which LLVM vectorises.
+Without AVX-512, NumPy's takes some three times as long as this loop, which LLVM vectorises.
 """
 
 from math import factorial, log

@@ -107,7 +107,7 @@ def _add_all(
                     fa * matrix[a, i] + fb * matrix[b, i] + fc * matrix[c, i] + fd * matrix[d, i]
                 )
     for k in range(count):
-        j = np.intp(scratch[k]).item()
+        j = np.intp(scratch[k]).item()  # an unsigned index would compile `_add` a second time
         _add(matrix, pointers, indices, row_weights, j, steps[j], state)
 
 
