@@ -184,9 +184,10 @@ def test_a_first_fit_says_once_that_it_compiles_and_compiles_only_its_own_kernel
     )
     assert (first, second, again.split()) == (NOTICE + "\n", "", [])
     assert "_standardize_rows" in compiled
-    unused = "group|_relax|_standardize_columns|tiles|exponential|glm|survival|screen|evaluation"
+    unused = "group|quadratic|newton|_columns|tiles|exponential|glm|survival|screen|evaluation"
     assert not re.search(unused, compiled)
-    assert max(Counter(compiled.split()).values()) == 1
+    repeated = {name.split(".")[-1] for name, n in Counter(compiled.split()).items() if n > 1}
+    assert repeated == {"combine", "correlate"}  # the two loops over X, in both precisions
 
 
 def test_processes_that_start_together_on_an_empty_cache(tmp_path):

@@ -5,6 +5,8 @@ The figures come from timing the problems in ``benchmarks/`` on one core.
 
 #: Values in a temporary block of X.
 BLOCK_VALUES = 2**20
+#: Values in a standardised block that is multiplied at once, and so should stay in the cache.
+TILE_VALUES = 2**16
 #: The largest working set whose Hessian is formed.
 MAX_HESSIAN_COLUMNS = 4000
 #: The most rows of a Hessian that are formed at once.
@@ -26,6 +28,59 @@ ADMIT_GROUPS, RETAIN_GROUPS = 0.98, 0.92
 ROUGH = 0.02
 #: Rows beyond which a fold's loss is built again for each use, since all would outweigh X.
 TALL = 40_000
+#: The most columns on which the continuation keeps an inverse Hessian.
+MAX_FRONT = 1200
+#: The ratio of the alphas that it passes through in a wide gap, how many, and their tolerance.
+WAYPOINT_RATIO, MAX_WAYPOINTS, WAYPOINT_TOL = 0.8, 20, 0.01
+#: Columns that the continuation admits at once, besides a share of those in the model.
+ENTRANTS = 16
+#: Entries of X that new rows of the Hessian may read one row at a time, before BLAS is faster.
+LONE_ROWS = 400_000
+
+
+def is_narrow(length: int, n_left: int, n_right: int) -> bool:
+    """Say whether BLAS is slow on the products of so many vectors, and if that matters."""
+    return (n_left <= 16 or n_right <= 128) and length * n_left * n_right >= LONE_ROWS
+
+
+def favours_continuation(
+    n_rows: int, n_columns: int, n_first: int, n_alphas: int, *, gram: bool
+) -> bool:
+    """Say whether dense columns, of which `n_first` start in the model, suit the continuation.
+
+    It multiplies by one vector at a time, which is fast while the model's columns are in the cache.
+    """
+    cached = n_rows * n_columns <= (12e6 if n_columns > n_rows else 4.5e6)
+    return (gram or cached) and n_first <= (MAX_FRONT // 2 if n_alphas > 1 else 300)
+
+
+def needs_waypoints(n_outside: int) -> bool:
+    """Say whether so many columns could all ask to enter after one wide gap in the grid."""
+    return n_outside > 4 * ENTRANTS
+
+
+def leg_shape(n_columns: int, *, lazy: bool, gram: bool) -> tuple[int, float]:
+    """Return the most alphas in a leg of the continuation, and the least ratio of last to first.
+
+    Whoever reads a `lazy` path may stop it after any leg.
+    """
+    if not lazy:
+        return max(BLOCK_VALUES // 4 // (n_columns + 1), 16), 0.0
+    if gram and n_columns < MIN_CORE:
+        return 100, 0.008 if n_columns > 40 else 0.0009
+    return 25, 0.1
+
+
+def look_ahead(age: int) -> int:
+    """Return how many alphas ahead to take a new Hessian, if the last has served `age`."""
+    return min(age // 3, 6)
+
+
+def renewal_cost(n_rows: int, n_front: int, *, diagonal: bool, quadratic: bool) -> float:
+    """Return how many of the continuation's steps cost as much as a new Hessian and its inverse."""
+    step = 3 + n_rows / 500 + (8 * n_rows + 5 * n_front) * n_front / 90_000  # in microseconds
+    entries = n_front / 60_000 + 0.0003 if diagonal else n_front / 30_000 + 0.004
+    return (40 + (not quadratic) * n_rows * n_front * entries + n_front**3 / 60_000) / step
 
 
 def block_shape(

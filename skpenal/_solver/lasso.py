@@ -12,7 +12,8 @@ from skpenal._solver.block import HISTORY, Assessment, Block, History
 from skpenal._solver.elimination import Elimination
 from skpenal._solver.hessian_forms import Hessian
 from skpenal._solver.jit import lean
-from skpenal._solver.quadratic import minimize_models, violation
+from skpenal._solver.optimality import violation
+from skpenal._solver.quadratic import minimize_models
 
 #: A coefficient that shrinks to this share of itself within a block may well reach 0.
 FADING = 0.5

@@ -6,13 +6,12 @@ from skpenal._solver import costs
 from skpenal._solver.arrays import Floats, Ints
 from skpenal._solver.block import HISTORY, Assessment, Block, History
 from skpenal._solver.jit import helper, lean
+from skpenal._solver.optimality import RADIUS
 from skpenal._solver.penalty import Models, Norm
 from skpenal._solver.workspace import Workspace
 
 #: What `_review` decides for a model.
 DONE, STEP, RETRY = 0, 1, 2
-#: The longest first step of a standardised coefficient, on the scale of a log or a logit.
-RADIUS = 3.0
 
 
 @helper

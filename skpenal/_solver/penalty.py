@@ -110,6 +110,14 @@ class Penalty:
             factors=None,
         )
 
+    def folded(self) -> Self:
+        """Return the same penalty, with the factors in its weights if they are for one alpha."""
+        if self.factors is None or len(self.factors) > 1:
+            return self
+        l1 = self.l1.copy()
+        l1[self.reweighted] *= self.factors[0]
+        return replace(self, l1=l1, reweighted=None, factors=None)
+
     def whole(self, columns: Ints) -> Ints:
         """Return, in ascending order, all columns of the groups that `columns` belong to."""
         mask = np.zeros(len(self.l1), bool)

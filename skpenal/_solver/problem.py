@@ -10,6 +10,7 @@ from skpenal._solver import costs
 from skpenal._solver.arrays import Floats, Ints
 from skpenal._solver.design import Design
 from skpenal._solver.loss import LeastSquares, Loss
+from skpenal._solver.padded import PaddedMatrix
 from skpenal._solver.path import Path
 from skpenal._solver.workspace import ColumnWorkspace, GramWorkspace, Workspace
 
@@ -27,7 +28,7 @@ class Problem:
             target, self.intercept_shift = self._squares.target - loss.intercept, loss.intercept
             self.centred_loss = self._squares = LeastSquares(target, self._squares.weights)
         self._moments: tuple[Floats, Floats] | None = None
-        self._space: Workspace | None = None
+        self._space: Workspace | PaddedMatrix | None = None
 
         start = np.full((1, design.n_rows), self.centred_loss.intercept or 0.0)
         residual = self.centred_loss.gradient(start)[0]
@@ -80,19 +81,33 @@ class Problem:
         if gram and not costs.gram_is_light(self.design.n_rows, self.design.n_columns):
             self._moments = None
 
+    def has_gram(self, n_alphas: int) -> bool:
+        """Form the Gram matrix if that serves so many alphas best, and say if there is one."""
+        design = self.design
+        repaid = design.dense and costs.gram_repays(design.n_rows, design.n_columns, n_alphas)
+        if self._moments is None and self._squares is not None and repaid:
+            self._space = None
+            self._moments = GramWorkspace.moments(design, self._squares)
+        return self._moments is not None
+
     def workspace(self, dtype: DTypeLike, n_alphas: int) -> Workspace:
-        """Return a workspace in the given precision, reusing the last one if it fits."""
-        if self._space is None or self._space.dtype != dtype:
+        """Return the block solver's copy in the given precision, reusing the last if it fits."""
+        if not isinstance(self._space, Workspace) or self._space.dtype != dtype:
             self._space = None  # so that two copies never coexist
-            design, loss = self.design, self.centred_loss
-            repaid = design.favours_gram and costs.gram_repays(
-                design.n_rows, design.n_columns, n_alphas
-            )
-            if self._moments is None and self._squares is not None and repaid:
-                self._moments = GramWorkspace.moments(design, self._squares)
-            if self._moments is None:
-                self._space = ColumnWorkspace(design, loss, dtype)
-            else:
+            if self.has_gram(n_alphas) and self._moments is not None:
                 self._space = GramWorkspace(*self._moments, dtype)
+            else:
+                self._space = ColumnWorkspace(self.design, self.centred_loss, dtype)
         self._space.forget()
+        return self._space
+
+    def padded(self, dtype: DTypeLike, n_alphas: int) -> PaddedMatrix:
+        """Return the continuation's copy in at least that precision, reusing the last if it is."""
+        gram = self.has_gram(n_alphas)
+        if not isinstance(self._space, PaddedMatrix) or self._space.dtype < np.dtype(dtype):
+            self._space = None
+            if gram and self._moments is not None:
+                self._space = PaddedMatrix.of_gram(*self._moments)
+            else:
+                self._space = PaddedMatrix.of_columns(self.design, self.centred_loss, dtype)
         return self._space

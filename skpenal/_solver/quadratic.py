@@ -6,20 +6,13 @@ quadratic in them. See `hessian_forms` for the arguments that describe H.
 
 import numpy as np
 
-from skpenal._solver.arrays import Bools, Floats, Ints
+from skpenal._solver.arrays import Bools, Floats, Ints, aligned
 from skpenal._solver.hessian_forms import add_column, read_column, read_columns, set_state
 from skpenal._solver.jit import helper, lean
+from skpenal._solver.optimality import violation
 
 #: How far past the minimum along its coordinate a sweep moves a coefficient.
 OVERSHOOT = 1.5
-
-
-@helper
-def violation(gradient: float, coef: float, l1: float) -> float:
-    """Return the distance of a coefficient from optimality, or minus the slack of one at zero."""
-    # Signs are hard to predict, so they are arithmetic and not branches.
-    sign = np.float64(coef > 0) - np.float64(coef < 0)
-    return abs(gradient + sign * l1) - (1 - abs(sign)) * l1
 
 
 @helper
@@ -199,14 +192,6 @@ def _relax(
     return passes + 1, worst <= level
 
 
-def _aligned(n_rows: int, width: int, dtype: np.dtype) -> Floats:
-    """Return scratch that starts at a cache line, unless it is too small for that to matter."""
-    if width <= 48:
-        return np.empty((n_rows, width), dtype)
-    room = np.empty(n_rows * width + 16, dtype)
-    return np.ndarray((n_rows, width), dtype, room, -room.ctypes.data % 64)
-
-
 def minimize_models(
     matrix: Floats,
     pointers: Ints | None,
@@ -237,12 +222,12 @@ def minimize_models(
     size, dtype = coefs.shape[1], matrix.dtype
     length = size if row_weights is None else row_weights.shape[-1]
     # An odd number of cache lines to a row spreads the rows over the cache.
-    packed = _aligned(size if row_weights is None else 0, (size // 16 + 1 | 1) * 16, dtype)
+    packed = aligned(size if row_weights is None else 0, (size // 16 + 1 | 1) * 16, dtype)
     return _minimize_models(
         *(matrix, pointers, indices, row_weights, diagonal, damping, members, centres, slopes),
         *(l1s, l2s, tolerances, excluded, forcing, max_passes, budget, momentum, coefs),
-        _aligned(2, (length // 16 + 1) * 16, dtype),
-        _aligned(15, (size // 8 + 1) * 8, np.dtype(np.float64)),
+        aligned(2, (length // 16 + 1) * 16, dtype),
+        aligned(15, (size // 8 + 1) * 8, np.float64),
         np.empty((4, size), np.uintp),
         np.empty(size, bool),
         packed,

@@ -3,12 +3,10 @@
 import numpy as np
 from scipy import sparse
 
-from skpenal._solver.arrays import Bools, Floats, Ints, Matrix
+from skpenal._solver.arrays import Floats, Ints, Matrix
 from skpenal._solver.design import BLOCK_VALUES, Design
-from skpenal._solver.quadratic import minimize_models
+from skpenal._solver.homotopy import scaled_lasso
 
-#: The smallest noise level, as a share of the target's standard deviation.
-MIN_NOISE = 1e-3
 #: The most columns on which all targets share one Gram matrix, and need no working sets.
 SHARED_GRAM = 500
 
@@ -50,12 +48,11 @@ class ScaledLasso:
         if self._gram is None:
             coefs, sigma = self._fit_on_working_sets(targets.astype(self._columns.dtype), exclude)
         else:
-            slopes = -self.design.correlate(targets * self.design.weights)
+            covariances = self.design.correlate(targets * self.design.weights)
             barred = np.tile(self.design.constant, (len(targets), 1))
             if exclude is not None:
                 np.put_along_axis(barred, exclude.reshape(len(targets), -1), True, axis=1)
-            dense = np.zeros(slopes.shape)
-            sigma = self._settle(self._gram[None], slopes, barred, dense, np.ones(len(targets)))
+            dense, sigma = scaled_lasso(self._gram[None], covariances, barred, self.level)
             coefs = sparse.csr_array(dense)
         coefs.data *= np.repeat(spread, np.diff(coefs.indptr))
         return coefs, sigma * spread
@@ -94,15 +91,13 @@ class ScaledLasso:
             for part in np.split(active, np.arange(step, len(active), step)):
                 width = (chosen[part] >= 0).sum(axis=1).max()
                 coefs[part, :width], sigma[part], residuals[part] = self._solve(
-                    targets[part], chosen[part, :width], coefs[part, :width], sigma[part]
+                    targets[part], chosen[part, :width]
                 )
         row, place = np.nonzero(coefs)
         entries = coefs[row, place], (row, chosen[row, place])
         return sparse.csr_array(entries, shape=(n_targets, n_columns)), sigma
 
-    def _solve(
-        self, targets: Floats, chosen: Ints, coefs: Floats, sigma: Floats
-    ) -> tuple[Floats, Floats, Floats]:
+    def _solve(self, targets: Floats, chosen: Ints) -> tuple[Floats, Floats, Floats]:
         """Solve each target on its own working set; return coefficients, sigma and residuals."""
         columns = self._columns.take(chosen.ravel()).reshape(*chosen.shape, -1)
         if self._means.any():
@@ -110,37 +105,6 @@ class ScaledLasso:
         columns[chosen < 0] = 0
         weighted = columns * self._weights
         grams = (weighted @ columns.transpose(0, 2, 1)).astype(np.float64)
-        slopes = -(weighted @ targets[:, :, None])[:, :, 0].astype(np.float64)
-        coefs = np.ascontiguousarray(coefs)
-        sigma = self._settle(grams, slopes, np.ascontiguousarray(chosen < 0), coefs, sigma)
+        covariances = (weighted @ targets[:, :, None])[:, :, 0]
+        coefs, sigma = scaled_lasso(grams, covariances, chosen < 0, self.level)
         return coefs, sigma, targets - (coefs[:, None, :].astype(columns.dtype) @ columns)[:, 0]
-
-    def _settle(
-        self, grams: Floats, slopes: Floats, barred: Bools, coefs: Floats, sigma: Floats
-    ) -> Floats:
-        """Update `coefs` and sigma in turn until they agree, under one Gram matrix or one each."""
-        diagonals, zeros = np.einsum("tjj->tj", grams).copy(), np.zeros(coefs.shape)
-        active, own_start = np.arange(len(coefs)), np.full(len(coefs), np.nan)
-        variance, previous = sigma**2, np.full((2, len(coefs)), np.nan)
-        for _ in range(50):
-            l1 = zeros + self.level * np.sqrt(variance)[:, None]
-            weights = l1, zeros, l1 * self.tol / 10, barred
-            models = zeros, slopes, *weights, 0.0, 1000, 1000 * len(coefs), own_start, coefs
-            calls = [(0, active)] if len(grams) == 1 else zip(active, active[:, None], strict=True)
-            for t, rows in calls:
-                minimize_models(grams[t], None, None, None, diagonals[t], 1e-7, rows, *models)
-            products = coefs.reshape(len(grams), -1, coefs.shape[1]) @ grams
-            fitted = np.vecdot(coefs, products.reshape(coefs.shape) + 2 * slopes)
-            squares = np.maximum(1 + fitted, MIN_NOISE**2)
-            unsettled = np.abs(squares - variance) > self.tol / 10 * variance
-            active = np.flatnonzero(unsettled)
-            if not len(active):
-                break
-            # While the signs hold, the residual variance is linear in the assumed one.
-            with np.errstate(divide="ignore", invalid="ignore"):
-                rate = np.nan_to_num((squares - previous[1]) / (variance - previous[0]))
-            rate = np.clip(rate, 0, 0.9)
-            previous = np.array([variance, squares])
-            update = np.maximum((squares - rate * variance) / (1 - rate), squares / 10)
-            variance = np.where(unsettled, np.maximum(update, MIN_NOISE**2), variance)
-        return np.sqrt(variance)

@@ -11,12 +11,21 @@ from scipy.special import betaln, digamma, expit, logit, logsumexp, softmax, xlo
 
 from skpenal._data.inputs import check_number, check_option
 from skpenal._solver.arrays import Floats
-from skpenal._solver.exponential import exponential
+from skpenal._solver.exponential import exp, exponential
+from skpenal._solver.jit import lean
 from skpenal._solver.loss import LeastSquares, Loss
 from skpenal.glm.likelihood import Family, UnivariateFamily
 
 #: The share of a Poisson variance below which a negative binomial's excess is lost in rounding.
 LEAST_EXCESS = 1e-5
+
+
+@lean
+def _subtract_logistic(y: Floats, predictors: Floats) -> None:
+    real = predictors.dtype.type
+    for m in range(len(predictors)):
+        for i in range(len(y)):
+            predictors[m, i] = y[i] - real(1) / (real(1) + exp(-predictors[m, i], real))
 
 
 class Gaussian(UnivariateFamily):
@@ -77,10 +86,8 @@ class Binomial(UnivariateFamily):
         return softplus - y * predictors + saturated
 
     def score(self, y: Floats, predictors: Floats) -> Floats:
-        inverse_means = exponential(predictors, -1.0)  # several times faster than expit
-        inverse_means += 1
-        np.divide(1, inverse_means, out=predictors)
-        return np.subtract(y, predictors, out=predictors)
+        _subtract_logistic(y, predictors)
+        return predictors
 
     def information(self, y: Floats, predictor: Floats) -> Floats:
         odds = exponential(np.abs(predictor), -1.0)

@@ -101,10 +101,11 @@ class GEESample(GLMSample):
 def correlated_sample(sample: GLMSample, structure: WorkingCorrelation, fit: Fit) -> GEESample:
     """Return the rows under the correlation of the residuals of `fit`.
 
-    A fit that separates the response leaves no residuals to learn from.
+    A fit that is exact, or that separates the response, leaves no residuals to learn from.
     """
     residuals = sample.pearson_residuals(fit.predictor)
-    rho = 0.0 if fit.separated or len(fit.diverging) else structure.estimate(residuals)
+    exact = sample.pearson_statistic(fit.problem.loss, fit.predictor) <= sample.least_deviance
+    rho = 0.0 if exact or fit.separated or len(fit.diverging) else structure.estimate(residuals)
     return GEESample(sample, structure, rho)
 
 

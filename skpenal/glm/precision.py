@@ -9,7 +9,8 @@ from skpenal._data.parallel import map_tasks
 from skpenal._solver.arrays import Floats, Ints, Matrix
 from skpenal._solver.design import BLOCK_VALUES, Design, make_design
 from skpenal._solver.groups import GroupNorm
-from skpenal._solver.scaled import MIN_NOISE, ScaledLasso
+from skpenal._solver.homotopy import MIN_NOISE
+from skpenal._solver.scaled import ScaledLasso
 
 #: The most columns whose correlation matrix is inverted.
 MAX_INVERSE_COLUMNS = 10_000

@@ -63,9 +63,14 @@ class GLMSample(Sample):
         if not self._free_scale:
             return 1.0, np.inf if self.may_be_overdispersed else 1.0
         # A floor keeps rounding from deciding between exact fits.
+        return self.least_deviance / self.n_units + 1e-300, np.inf
+
+    @cached_property
+    def least_deviance(self) -> float:
+        """The deviance up to which a fit counts as exact."""
         loss = self.loss(self.weights)
         null = loss.value(np.full((1, len(self.response)), loss.intercept or 0.0))[0]
-        return 1e-12 * self.deviance(null) / self.n_units + 1e-300, np.inf
+        return float(1e-12 * self.deviance(null))
 
     @property
     def n_units(self) -> float:

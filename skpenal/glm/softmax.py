@@ -7,7 +7,7 @@ from scipy.special import log_softmax
 
 from skpenal._solver.arrays import Floats, Ints
 from skpenal._solver.design.kronecker import BlockCurvature
-from skpenal._solver.exponential import SERIES, exponential, exponentiate
+from skpenal._solver.exponential import exponential, exponentiate
 from skpenal._solver.jit import kernel
 from skpenal._solver.loss import Curvature, Loss
 
@@ -34,7 +34,6 @@ def _gradient(
     offset: Floats,
     y: Floats,
     weights: Floats,
-    series: tuple[float, ...],
 ) -> None:
     """Replace each model's contrasts t by ``w C' (softmax(C t + offset) - [y = k])``.
 
@@ -67,7 +66,7 @@ def _gradient(
                 score = scores[k]
                 for i in range(size):
                     score[i] -= top[i]
-            exponentiate(flat, 1.0, series, powers)
+            exponentiate(flat, 1.0, powers)
             for k in range(width + 1):
                 odd, label = odds[k], real(k)
                 for i in range(size):
@@ -129,7 +128,7 @@ class MultinomialLoss:
             self._arrays[dtype] = tuple(np.array(array, dtype, order="C") for array in arrays)
         stacked = np.ascontiguousarray(predictors).reshape(len(predictors), -1, len(self.y))
         steps, offset, y, weights = self._arrays[dtype]
-        _gradient(stacked, steps, offset, y, weights, SERIES[dtype.itemsize])
+        _gradient(stacked, steps, offset, y, weights)
         return stacked.reshape(predictors.shape)
 
     def curvature(self, predictor: Floats) -> Curvature:

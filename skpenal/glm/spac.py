@@ -58,9 +58,9 @@ def _extend_list(listed: Ints, size: int, part: Part, plain: Shape, path: Path, 
     columns, supports = part.supports(path)
     ranks = supports @ (np.ones(len(codes)) * part.norm.degrees_of_freedom)[columns]
     moderate = np.flatnonzero(4 * ranks <= np.count_nonzero(design.weights) + 1e-6)
-    rows = np.unique([moderate.max(initial=0), index])
-    refits = fit_supports(objective, path[rows], columns, supports[rows])
-    predictors = problem.predict(Path.join([path[[index]], refits]))
+    rows = sorted({moderate.max(initial=0), index})
+    refits = [fit_supports(objective, path[[k]], columns, supports[[k]]) for k in rows]
+    predictors = problem.predict(Path.join([path[[index]], *refits]))
     residuals = problem.loss.gradient(np.where(design.weights > 0, predictors, 0))
     residuals /= np.abs(residuals).max(axis=1, keepdims=True) + 1e-300
     pressure = part.norm.entry_scores(design.correlate(residuals))

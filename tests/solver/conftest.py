@@ -9,3 +9,12 @@ def single_precision_at_any_size():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(costs, "single_precision_repays", lambda *shape: True)
         yield
+
+
+@pytest.fixture(params=["continuation", "blocks"], scope="module")
+def each_solver(request):
+    """Small dense problems go to the continuation, unless it is switched off."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "blocks":
+            patch.setattr(costs, "favours_continuation", lambda *shape, gram: False)
+        yield

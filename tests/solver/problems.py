@@ -1,6 +1,7 @@
-"""Simulated problems, and their gradients written out from the definitions."""
+"""Simulated problems, and their optimality conditions written out from the definitions."""
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit
 from sksurv.util import Surv
 
@@ -43,3 +44,23 @@ def residuals(model, y, eta, w):
     if model == "gamma":
         return w * (1 - y * np.exp(-eta))
     return w * ({"gaussian": lambda e: e, "binomial": expit, "poisson": np.exp}[model](eta) - y)
+
+
+def kkt(model, X, y, path, l1_ratio=1.0, sample_weight=None, offset=0.0, **options):
+    X = X.toarray() if sparse.issparse(X) else X.astype(float)
+    w = np.ones(len(X)) if sample_weight is None else sample_weight
+    w = w / w.sum()
+    centred = X - w @ X
+    scale = np.sqrt(w @ centred**2) if options.get("standardize", True) else 1.0
+    factor = options.get("penalty_factor", np.ones(X.shape[1]))
+    used = np.isfinite(factor) & (w @ centred**2 > 1e-20)
+    assert not path.coefs[:, ~used].any()
+    scale, factor = np.where(used, scale, 1), np.where(used, factor, 1)
+    worst = 0.0
+    for alpha, coef, intercept in zip(path.alphas, path.coefs, path.intercepts, strict=True):
+        r = residuals(model, y, X @ coef + intercept + offset, w)
+        l1 = alpha * l1_ratio * factor * options.get("l1_weights", 1.0)
+        slope = r @ centred / scale + alpha * (1 - l1_ratio) * factor * coef * scale
+        gap = np.where(coef != 0, abs(slope + l1 * np.sign(coef)), abs(slope) - l1)
+        worst = max(worst, (gap / np.where(l1 > 0, l1, alpha))[used].max(), abs(r.sum()) / alpha)
+    return worst

@@ -11,30 +11,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sksurv.util import Surv
 
 from skpenal import glm_path
+from skpenal._solver import costs
 from skpenal._solver.design.dense import DenseDesign
 from skpenal._solver.elimination import Elimination
 
-from .problems import MODELS, fit, residuals, simulate
+from .problems import MODELS, fit, kkt, simulate
 
-
-def kkt(model, X, y, path, l1_ratio=1.0, sample_weight=None, offset=0.0, **options):
-    X = X.toarray() if sparse.issparse(X) else X.astype(float)
-    w = np.ones(len(X)) if sample_weight is None else sample_weight
-    w = w / w.sum()
-    centred = X - w @ X
-    scale = np.sqrt(w @ centred**2) if options.get("standardize", True) else 1.0
-    factor = options.get("penalty_factor", np.ones(X.shape[1]))
-    used = np.isfinite(factor) & (w @ centred**2 > 1e-20)
-    assert not path.coefs[:, ~used].any()
-    scale, factor = np.where(used, scale, 1), np.where(used, factor, 1)
-    worst = 0.0
-    for alpha, coef, intercept in zip(path.alphas, path.coefs, path.intercepts, strict=True):
-        r = residuals(model, y, X @ coef + intercept + offset, w)
-        l1 = alpha * l1_ratio * factor * options.get("l1_weights", 1.0)
-        slope = r @ centred / scale + alpha * (1 - l1_ratio) * factor * coef * scale
-        gap = np.where(coef != 0, abs(slope + l1 * np.sign(coef)), abs(slope) - l1)
-        worst = max(worst, (gap / np.where(l1 > 0, l1, alpha))[used].max(), abs(r.sum()) / alpha)
-    return worst
+pytestmark = pytest.mark.usefixtures("each_solver")
 
 
 @settings(max_examples=150)
@@ -101,6 +84,7 @@ def test_coefficients_of_settled_sign_are_eliminated(model, monkeypatch):
         return complete(self, whitened, steps)
 
     monkeypatch.setattr(Elimination, "complete", watched)
+    monkeypatch.setattr(costs, "MAX_FRONT", 100)
     X, y = simulate(model, 500, 300)
     path = fit(model, X, y, alphas=100, alpha_min_ratio=0.005)
     assert max(cores) > 130

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.linear_model import Lasso
 
@@ -38,3 +40,19 @@ def test_several_columns_can_be_excluded():
     lasso, target = ScaledLasso(make_design(X), 0.25), X[:, :3].sum(axis=1)
     coefs, _ = lasso.fit(np.array([target, target]), exclude=np.array([[0, 1], [2, 2]]))
     assert (coefs.toarray() != 0).nonzero()[1].tolist() == [2, 0, 1]
+
+
+@settings(max_examples=40)
+@given(seed=st.integers(0, 10**6), n=st.integers(15, 80), p=st.sampled_from([3, 30, 520]))
+def test_conditions_hold_among_ties_and_copies(seed, n, p):
+    rng = np.random.default_rng(seed)
+    X = np.rint(rng.standard_normal((n, p)) + 2 * rng.standard_normal((n, 1)))
+    X[:, 1], level = X[:, 0], np.sqrt(np.log(p) / n)
+    scaled, target = (X - X.mean(axis=0)) / X.std(axis=0), X[:, 0] - X[:, 2] + rng.normal(size=n)
+    coefs, (sigma,) = ScaledLasso(make_design(X), level).fit(target[None])
+    coef = coefs.toarray()[0]
+    residuals = target - target.mean() - scaled @ coef
+    assert sigma == pytest.approx(max(residuals.std(), 1e-3 * target.std()), rel=0.01)
+    pulls = residuals @ scaled / (n * level * sigma)
+    assert np.abs(pulls).max() < 1.02
+    np.testing.assert_allclose(pulls[coef != 0], np.sign(coef[coef != 0]), atol=0.02)

@@ -37,8 +37,8 @@ class Design(ABC):
 
     #: The precision in which the columns are stored while the tolerance allows it.
     fast_dtype: DTypeLike
-    #: Whether a Gram matrix of all columns can be cheaper than passes over them.
-    favours_gram: bool
+    #: Whether nearly all entries count, so that a dense copy or a Gram matrix can pay.
+    dense = False
     #: The number of linear predictors that a row of X has.
     width = 1
 
@@ -106,6 +106,10 @@ class Design(ABC):
     @abstractmethod
     def copies_cheaply(self) -> bool:
         """Whether a double-precision copy of the columns is small, or small beside X."""
+
+    def write(self, rows: Ints, out: Floats) -> None:
+        """Write the standardised columns, as found on `rows`, to a corner of `out` as its rows."""
+        out[: self.n_columns, : len(rows)] = self.to_dense(out.dtype)[:, rows]
 
     @abstractmethod
     def to_dense(self, dtype: DTypeLike = np.float64) -> Floats:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import DTypeLike
 
-from skpenal._solver.arrays import Floats, Ints
+from skpenal._solver import costs
+from skpenal._solver.arrays import Floats, Ints, aligned
 from skpenal._solver.costs import BLOCK_VALUES
 from skpenal._solver.design import passes
 from skpenal._solver.design.base import Columns, Design
@@ -15,7 +16,7 @@ from skpenal._solver.loss import Curvature
 
 class DenseDesign(Design):
     fast_dtype = np.float32
-    favours_gram = True
+    dense = True
 
     def __init__(self, X: Floats, weights: Floats, centered: bool) -> None:
         self._by_column = bool(X.flags.f_contiguous)
@@ -41,11 +42,14 @@ class DenseDesign(Design):
         self, rows: Ints, row_scale: Floats, spare: int = 0, least: int = 16
     ) -> Iterator[tuple[slice, Floats]]:
         """Yield slices of `rows`, and the scaled columns there above `spare` empty ones."""
-        step = max(BLOCK_VALUES // 4 // max(self.n_columns, 1), least)
+        step = -(-max(costs.TILE_VALUES // max(self.n_columns, 1), least) // 16) * 16
         for start in range(0, len(rows), step):
             part = slice(start, start + step)
-            out = np.empty((self.n_columns + spare, len(rows[part])))
+            out = aligned(self.n_columns + spare, len(rows[part]), np.float64)
             yield part, self._read(rows[part], row_scale[part], out)
+
+    def write(self, rows: Ints, out: Floats) -> None:
+        self._read(rows, np.sign(self.weights[rows]), out)
 
     def to_dense(self, dtype: DTypeLike = np.float64) -> Floats:
         out = np.empty((self.n_columns, self.n_rows), dtype)
@@ -70,11 +74,11 @@ class DenseDesign(Design):
     def cross_products(self, target: Floats) -> Floats:
         rows = np.flatnonzero(self.weights)
         root, size = np.sqrt(self.weights[rows]), self.n_columns + 2
-        total = np.zeros((size, size))
-        for part, block in self._row_blocks(rows, root, 2, 2 * size):
+        total, narrow = np.zeros((size, size)), costs.is_narrow(len(rows), size, size)
+        for part, block in self._row_blocks(rows, root, 2, max(2 * size, 1024)):
             block[-2], block[-1] = root[part], root[part] * target[rows[part]]
-            total += block @ block.T
-        return total
+            total += passes.lower_products(block, block) if narrow else block @ block.T
+        return np.where(np.tri(size, dtype=bool), total, total.T) if narrow else total
 
     def group_correlations(self, groups: Ints) -> Floats:
         rows = np.flatnonzero(self.weights)
@@ -91,7 +95,8 @@ class DenseDesign(Design):
         rows = np.arange(self.n_rows) if rows is None else rows
         out = np.empty((self.n_columns + intercept, len(rows)), dtype)
         out[self.n_columns :] = 1
-        return DenseColumns(self._read(rows, np.sign(self.weights[rows]), out))
+        self.write(rows, out)
+        return DenseColumns(out)
 
 
 class DenseColumns(Columns):

@@ -31,8 +31,6 @@ class KroneckerDesign(Design):
     gains a last column of ones, so the intercepts are ordinary columns, to be left unpenalised.
     """
 
-    favours_gram = False
-
     def __init__(self, base: Design, width: int) -> None:
         self.base, self.width = base, width
         self.fast_dtype, self.centered = base.fast_dtype, False

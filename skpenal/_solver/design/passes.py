@@ -149,6 +149,38 @@ def correlate_four(rows: Floats, vectors: Floats, out: Floats) -> None:
         out[0, j], out[1, j], out[2, j], out[3, j], out[4, j] = a, b, c, d, own
 
 
+def lower_products(left: Floats, right: Floats) -> Floats:
+    """Return ``left @ right.T`` as far as the diagonal that ends in its last corner.
+
+    With few rows on one side, BLAS spends half of its time on repacking them.
+    """
+    out = np.zeros((len(left) + 3, len(right) + 3))
+    _add_lower_products(left, right, out)
+    return out[:-3, :-3]
+
+
+@lean
+def _add_lower_products(left: Floats, right: Floats, out: Floats) -> None:
+    ends, length = (len(left) - 1, len(right) - 1), left.shape[1]
+    for start in range(0, length, 512):
+        for a in range(0, len(left), 4):
+            a1, a2, a3 = min(a + 1, ends[0]), min(a + 2, ends[0]), min(a + 3, ends[0])
+            for b in range(0, a3 + 1 + ends[1] - ends[0], 4):
+                b1, b2, b3 = min(b + 1, ends[1]), min(b + 2, ends[1]), min(b + 3, ends[1])
+                p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = left.dtype.type(0)
+                r0 = r1 = r2 = r3 = s0 = s1 = s2 = s3 = left.dtype.type(0)
+                for i in range(np.uintp(start), np.uintp(min(start + 512, length))):
+                    p, q, r, s = left[a, i], left[a1, i], left[a2, i], left[a3, i]
+                    w, x, y, z = right[b, i], right[b1, i], right[b2, i], right[b3, i]
+                    p0, p1, p2, p3 = p0 + p * w, p1 + p * x, p2 + p * y, p3 + p * z
+                    q0, q1, q2, q3 = q0 + q * w, q1 + q * x, q2 + q * y, q3 + q * z
+                    r0, r1, r2, r3 = r0 + r * w, r1 + r * x, r2 + r * y, r3 + r * z
+                    s0, s1, s2, s3 = s0 + s * w, s1 + s * x, s2 + s * y, s3 + s * z
+                sums = p0, p1, p2, p3, q0, q1, q2, q3, r0, r1, r2, r3, s0, s1, s2, s3
+                for k in range(16):
+                    out[a + k // 4, b + k % 4] += sums[k]
+
+
 @unvectorized
 def group_products(values: Floats, pointers: Ints, rows: Ints, zeros: Floats, out: Floats) -> None:
     """Fill `out` with the Gram matrices of equal runs of compressed columns."""

@@ -16,7 +16,6 @@ MAX_SCATTERED = 50
 
 class SparseDesign(Design):
     fast_dtype = np.float64
-    favours_gram = False
 
     def __init__(self, X: Matrix, weights: Floats, centered: bool) -> None:
         matrix = sparse.csc_array(X, dtype=np.float64)
