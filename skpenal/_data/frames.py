@@ -25,10 +25,15 @@ def familiar_values(estimator: Any, X: Any) -> Any:
         return None
     if not is_pandas:
         return values if (values := X.to_numpy()).dtype.kind in "biuf" else None
+    if len(X) == 1:  # a frame that was read from a file gives up one row several times faster
+        row = X.iloc[0]
+        return row.to_numpy()[None] if _is_plain(row.dtype) else None
     dtypes = set(X.dtypes.tolist())
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
-        return X.to_numpy(np.result_type(*dtypes))
-    return None
+    return X.to_numpy(np.result_type(*dtypes)) if all(map(_is_plain, dtypes)) else None
+
+
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 @contextmanager

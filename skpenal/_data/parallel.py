@@ -63,6 +63,8 @@ def map_tasks(
     Threads are preferred because the kernels and BLAS release the GIL; a backend chosen with
     ``joblib.parallel_config`` takes precedence, unless the tasks must stay `in_process`.
     """
+    if len(tasks) == 1 and not verbose:
+        return [function(*tasks[0])]
     hints = {"prefer": "threads", "require": "sharedmem" if in_process else None}
     streams = getattr(get_active_backend(**hints)[0], "supports_return_generator", False)
     parallel = Parallel(n_jobs, return_as="generator" if streams else "list", **hints)

@@ -1,6 +1,7 @@
 """Row weights, and what they mean."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -22,7 +23,7 @@ class RowWeights:
         """The weights scaled to sum to 1."""
         return self.values / self.values.sum()
 
-    @property
+    @cached_property
     def sample_size(self) -> float:
         """The number of rows counted, or Kish's effective sample size."""
         return float(self.values.sum() if self.counts else 1 / np.square(self.normalized).sum())

@@ -88,6 +88,13 @@ class Part:
     def norm(self) -> Norm:
         return self.settings.norm(self.design)
 
+    def correlation(self, features: Ints) -> Floats:
+        """Return the correlation matrix of some features. Least squares paths share the work."""
+        problem = self.problem
+        if self.design.centered and problem.has_gram(n_alphas=100) and problem.gram is not None:
+            return problem.gram[np.ix_(features, features)]
+        return self.feature_design.restrict(features).correlation()
+
     def with_sample(self, sample: Sample) -> "Part":
         """Return the part for a sample that has the same X and weights, but another loss."""
         part = Part(sample, self.feature_settings, self.train, self.test)

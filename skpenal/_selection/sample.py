@@ -76,7 +76,8 @@ class Sample(ABC):
 
     def fitted_dispersion(self, deviance: Any) -> Any:
         """Return the dispersion that best explains a deviance, or a Pearson statistic."""
-        return np.clip(deviance / self.n_units, *self.dispersion_bounds)
+        least, most = self.dispersion_bounds
+        return np.minimum(np.maximum(deviance / self.n_units, least), most)
 
     def scaled_deviance(self, deviance: Any) -> Any:
         """Turn deviances into minus twice the log-likelihood, up to a constant.

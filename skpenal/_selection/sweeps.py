@@ -206,20 +206,18 @@ def _search(
     inside, needed, places, movable = masks[0], masks[1], lists[0], lists[1]
     n_terms, matrix, block, row = len(support), squares[0], squares[1], squares[1, 0]
     _with_ridge(given, ridge, matrix)
-    for term in range(n_terms):
-        if support[term]:
-            _toggle(matrix, edges, ridge, inside, term, row)
     for _ in range(10 + 3 * n_terms):
         count = size = n_movable = 0
         for term in range(n_terms):
             needed[term] = False
+            if inside[term] != support[term]:
+                _toggle(matrix, edges, ridge, inside, term, row)
         for term in range(n_terms):
             if inside[term]:
                 count, size = count + 1, size + edges[term + 1] - edges[term]
-                for parent in parents[links[term] : links[term + 1]]:
-                    needed[parent] = True
-        # A literal -1 would compile `_toggle` a second time.
-        now, best, chosen = _scaled(matrix[-1, -1], scale), -IMPROVEMENT, np.intp(-1).item()
+                for link in range(links[term], links[term + 1]):
+                    needed[parents[link]] = True
+        now, best, chosen = _scaled(matrix[-1, -1], scale), -IMPROVEMENT, -1
         for term in range(n_terms):
             if needed[term]:
                 continue
@@ -240,19 +238,15 @@ def _search(
                 if change < best:
                     best, chosen = change, term
         if chosen >= 0:
-            for parent in parents[links[chosen] : links[chosen + 1]]:
-                if not inside[parent]:
-                    _toggle(matrix, edges, ridge, inside, parent, row)
-            _toggle(matrix, edges, ridge, inside, chosen, row)
+            for link in range(links[chosen], links[chosen + 1]):
+                support[parents[link]] = True
+            support[chosen] = not inside[chosen]
             continue
         larger = prior[min(count + 2, n_terms)] if size + 2 <= max_size else np.inf
         prices = prior[max(count - 2, 0)] - prior[count], 0.0, larger - prior[count]
-        pair = _best_pair(
+        a, b = _best_pair(
             matrix, edges, ridge, scale, surcharges, prices, movable[:n_movable], inside
         )
-        if pair[0] < 0:
+        if a < 0:
             break
-        for term in pair:
-            _toggle(matrix, edges, ridge, inside, term, row)
-    for term in range(n_terms):
-        support[term] = inside[term]
+        support[a], support[b] = not inside[a], not inside[b]

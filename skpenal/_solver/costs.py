@@ -40,7 +40,9 @@ LONE_ROWS = 400_000
 
 def is_narrow(length: int, n_left: int, n_right: int) -> bool:
     """Say whether BLAS is slow on the products of so many vectors, and if that matters."""
-    return (n_left <= 16 or n_right <= 128) and length * n_left * n_right >= LONE_ROWS
+    if n_left == n_right:
+        return n_left <= 128 and length * n_left**2 >= 2e6
+    return n_left <= 16 and n_right > 256
 
 
 def favours_continuation(
@@ -50,7 +52,7 @@ def favours_continuation(
 
     It multiplies by one vector at a time, which is fast while the model's columns are in the cache.
     """
-    cached = n_rows * n_columns <= (12e6 if n_columns > n_rows else 4.5e6)
+    cached = n_rows * n_columns <= (12e6 if n_columns > n_rows or n_columns < 50 else 3.5e6)
     return (gram or cached) and n_first <= (MAX_FRONT // 2 if n_alphas > 1 else 300)
 
 

@@ -53,15 +53,20 @@ class PathSolver:
         )
         single = single and costs.single_precision_repays(design.n_rows, n_columns)
         self._dtype: DTypeLike = design.fast_dtype if single else np.float64
-        simple = isinstance(penalty.norm, AbsoluteValue) and penalty.factors is None
-        continued = simple and design.dense and max_iter > costs.PATIENCE
-        if continued:
-            n_first = max(int(np.count_nonzero(weights[0] == 0)), len(self._last.columns))
-            shape, gram = (design.n_rows, n_columns, n_first), problem.has_gram(n_alphas)
-            continued = costs.favours_continuation(*shape, n_alphas, gram=gram)
-            continued = continued and (gram or single or design.copies_cheaply)
-            continued = continued and not (refined and tol < 1e-6 and not gram)
-        self._begin(continued=continued)
+        # The continuation cannot refine, so a large X must do with single precision.
+        precise = design.copies_cheaply or (single and tol >= 1e-6)
+        self._begin(continued=self._suits_continuation(precise=bool(precise)))
+
+    def _suits_continuation(self, *, precise: bool) -> bool:
+        """Say whether to start with the continuation, given if its copy of X would be `precise`."""
+        design, penalty = self.problem.design, self.penalty
+        plain = isinstance(penalty.norm, AbsoluteValue) and penalty.factors is None
+        if not (plain and design.dense and self.max_iter > costs.PATIENCE):
+            return False
+        n_first = max(int(np.count_nonzero(self._weights[0] == 0)), len(self._last.columns))
+        shape, gram = (design.n_rows, design.n_columns), self.problem.has_gram(self._n_alphas)
+        suits = costs.favours_continuation(*shape, n_first, self._n_alphas, gram=gram)
+        return suits and (gram or (precise and design.copies_whole))
 
     def _fit_unpenalized(self, free: Bools) -> Path:
         """Return the start of a path: the fit of the intercept and the `free` columns alone."""

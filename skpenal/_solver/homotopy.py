@@ -8,13 +8,16 @@ on one column; the sweeps are kept as rank-one terms, and applied to a column wh
 
 import numpy as np
 
-from skpenal._solver.arrays import Bools, Floats
+from skpenal._solver.arrays import Bools, Floats, aligned
+from skpenal._solver.continuation.products import combine
 from skpenal._solver.jit import lean
 
 #: The smallest noise level, as a share of the target's standard deviation.
 MIN_NOISE = 1e-3
 #: The ridge that keeps dependent columns apart, and that hides the rounding of single precision.
 RIDGE = 1e-7
+#: The bits that hold a column's place.
+PLACES = 2**20 - 1
 
 
 def scaled_lasso(
@@ -24,12 +27,14 @@ def scaled_lasso(
 
     The penalty is ``level * sigma``, and the `barred` columns are left out.
     """
-    size = covariances.shape[1]
-    coefs, sigmas = np.array(covariances, np.float64, order="C"), np.empty(len(covariances))
-    terms = np.empty((4 * size + 16, size + 1))  # paths seldom have two events for each column
-    problem = np.ascontiguousarray(grams), np.ascontiguousarray(barred), level
-    _follow(*problem, coefs, sigmas, terms, np.empty((3, size)))
-    return coefs, sigmas
+    n_targets, size = covariances.shape
+    width = -(-size // 8) * 8  # whole vectors are faster than their remainders
+    coefs, closed = np.zeros((n_targets, width)), np.ones((n_targets, width), bool)
+    coefs[:, :size], closed[:, :size] = covariances, barred
+    terms = aligned(4 * size + 16, width, np.float64)  # paths seldom have two events to a column
+    scratch = terms, np.empty((2, len(terms) + 3)), np.empty((2, width)), np.empty(n_targets)
+    _follow(np.ascontiguousarray(grams), closed, level, coefs, *scratch)
+    return coefs[:, :size], scratch[-1]
 
 
 @lean
@@ -38,39 +43,42 @@ def _follow(
     barred: Bools,
     level: float,
     coefs: Floats,
-    sigmas: Floats,
     terms: Floats,
+    factors: Floats,
     work: Floats,
+    sigmas: Floats,
 ) -> None:
-    size, rates, signs, events = coefs.shape[1], work[0], work[1], work[2]
+    size, rates, signs, pivots, shares = coefs.shape[1], work[0], work[1], factors[0], factors[1]
     for target in range(len(coefs)):
         gram, values, closed = grams[target % len(grams)], coefs[target], barred[target]
         variance, growth, penalty = 1.0, 0.0, np.inf
         for j in range(size):
             rates[j] = signs[j] = 0.0
         for count in range(len(terms)):
+            # An event lies where a coefficient is 0, or a covariance is as large as t. Its last
+            # bits make way for its column, since only a maximum of integers is vectorised.
+            first = 0
             for j in range(size):
-                # The event lies where a coefficient is 0, or a covariance is as large as t.
-                side = -signs[j] if signs[j] else np.copysign(1.0, values[j])
-                speed = (signs[j] == 0) - side * rates[j]
-                events[j] = side * values[j] / speed if (speed > 0) & ~closed[j] else 0.0
+                sign, value = signs[j], values[j]
+                side = np.copysign(1.0, value) * (1 - abs(sign)) - sign
+                speed = 1 - abs(sign) - side * rates[j]
+                bits = np.float64(side * value / speed).view(np.int64) & ~PLACES | j
+                first = max(first, bits * ((speed > 0) & ~closed[j]))
+            event, at = np.int64(first).view(np.float64), first & PLACES
             room = 1 - level * level * growth
             end = level * np.sqrt(max(variance / room, MIN_NOISE**2)) if room > 0 else penalty
-            event, at = end, -1
-            for j in range(size):
-                if events[j] > event:
-                    event, at = events[j], j
-            penalty = min(penalty, event)
-            if at < 0:
+            penalty = min(penalty, max(event, end))
+            if event <= end:
                 break
 
             column, sign = terms[count], signs[at]
-            for j in range(size):
+            for j in range(len(gram)):
                 column[j] = gram[at, j]
-            for earlier in range(count):
-                share = terms[earlier, at] * terms[earlier, size]
-                for j in range(size):
-                    column[j] -= share * terms[earlier, j]
+            for j in range(len(gram), size):
+                column[j] = 0.0
+            for earlier in range(count + 3):
+                shares[earlier] = -terms[earlier, at] / pivots[earlier] if earlier < count else 0.0
+            combine(terms, shares, count, column)
             pivot = min(column[at] - 2, 0.0) + RIDGE if sign else max(column[at], 0.0) + RIDGE
             entering = 0.0 if sign else np.copysign(1.0, values[at])
             value, rate = values[at] / pivot, (rates[at] - entering) / pivot
@@ -79,7 +87,7 @@ def _follow(
                 rates[j] -= rate * column[j]
             variance, growth = variance - value * value * pivot, growth + rate * rate * pivot
             values[at], rates[at] = (-value, sign - rate) if sign else (value, rate)
-            signs[at], column[at], column[size] = entering, pivot + (1 if sign else -1), 1 / pivot
+            signs[at], column[at], pivots[count] = entering, pivot + (1 if sign else -1), pivot
         variance += penalty * penalty * growth
         for j in range(size):
             values[j] = values[j] + penalty * rates[j] if signs[j] else 0.0

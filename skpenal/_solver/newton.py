@@ -96,7 +96,7 @@ def _review(
         for j in range(size if radius < np.inf else 0):
             length = max(length, abs(coefs[m, j] - points[m, 0, j]))
             reach = max(reach, abs(points[m, 0, j]))
-        allowed = (radius + reach) / length
+        allowed = (radius + reach) / max(length, 1e-100)
         if finite and allowed >= 1 and (excess <= 1 or after <= 0 or promising):
             counts[m] = min(counts[m] + 1, HISTORY)
             for h in range(counts[m] - 1 if excess > 1 else 0, 0, -1):

@@ -9,7 +9,7 @@ from skpenal._solver import costs
 from skpenal._solver.arrays import Bools, Floats, aligned
 from skpenal._solver.design import Design
 from skpenal._solver.design.dense import DenseColumns
-from skpenal._solver.design.passes import combine_exactly, lower_products, swap_rows
+from skpenal._solver.design.passes import lower_products
 from skpenal._solver.loss import Curvature, Loss
 
 
@@ -56,30 +56,33 @@ class PaddedMatrix:
         wanted = wanted[self.order]
         count = int(np.count_nonzero(wanted))
         first, second = (~wanted[:count]).nonzero()[0], count + wanted[count:].nonzero()[0]
-        if len(first):
-            swap_rows(self.rows, first, second)
-            self.order[first], self.order[second] = self.order[second], self.order[first]
+        for array in (self.rows, self.order) if len(first) else ():
+            array[first], array[second] = array[second], array[first]
         return count
 
     def combine(self, coef: Floats) -> Floats:
         """Return the sum of the first rows under `coef`, in double precision."""
-        if self.dtype == np.float64:
-            return coef @ self.rows[: len(coef), : self.length]
-        total = np.zeros(self.length)
-        combine_exactly(self.rows, coef, total)
-        return total
+        rows = self.rows[: len(coef), : self.length]
+        # einsum reads single precision without a double-precision copy.
+        return coef @ rows if self.dtype == np.float64 else np.einsum("j,ji->i", coef, rows)
 
     def correlate(self, residual: Floats) -> Floats:
-        """Return the gradient in `order`, given the loss's, or the Gram matrix times `coef`."""
+        """Return the gradient in `order`, given the loss's. For a Gram matrix they are one."""
         if self.loss is None:
-            return (residual - self.products)[self.order]
+            return residual[self.order]
         return self.rows[:, : self.length] @ residual.astype(self.dtype)
 
     def hessian_rows(self, curvature: Curvature, start: int, stop: int) -> Floats:
         """Return rows `start` to `stop` of the Hessian, as far as the diagonal."""
-        if not costs.is_narrow(self.length, stop - start, stop):
+        narrow = start > 0 and costs.is_narrow(self.length, stop - start, stop)
+        if curvature.product is None and not narrow:
             return self._columns.hessian_rows(curvature, start, stop)
         weighted = aligned(stop - start, self.rows.shape[1], self.dtype)
-        weighted[:, : self.length] = curvature.times(self.rows[start:stop, : self.length])
         weighted[:, self.length :] = 0
-        return lower_products(weighted, self.rows[:stop])
+        step = max(costs.TILE_VALUES // self.length, 1)
+        for first in range(0, len(weighted), step):
+            rows = self.rows[start:stop, : self.length][first : first + step].astype(np.float64)
+            weighted[first : first + step, : self.length] = curvature.times(rows)
+        if narrow:
+            return lower_products(weighted, self.rows[:stop])
+        return (self.rows[:stop] @ weighted.T).T

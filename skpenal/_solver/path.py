@@ -28,11 +28,12 @@ class Path:
         return len(self.alphas)
 
     def __getitem__(self, rows: slice | Ints | list[int]) -> Self:
-        used = self.coefs[rows].any(axis=0)
+        coefs = self.coefs[rows]
+        used = coefs.any(axis=0)
         return type(self)(
             self.alphas[rows],
             self.columns[used],
-            self.coefs[rows][:, used],
+            coefs[:, used],
             self.intercepts[rows],
             self.kkt[rows],
             self.n_iter[rows],
@@ -50,9 +51,9 @@ class Path:
 
     def among(self, columns: Ints) -> Self:
         """Renumber the path for the problem restricted to the ascending `columns`."""
-        inside = np.isin(self.columns, columns)
-        places = np.searchsorted(columns, self.columns[inside])
-        return replace(self, columns=places, coefs=self.coefs[:, inside])
+        places = columns.searchsorted(self.columns)
+        inside = places < columns.searchsorted(self.columns, "right")
+        return replace(self, columns=places[inside], coefs=self.coefs[:, inside])
 
     @classmethod
     def join(cls, parts: Iterable[Self]) -> Self:

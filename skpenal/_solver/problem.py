@@ -34,9 +34,9 @@ class Problem:
         residual = self.centred_loss.gradient(start)[0]
         #: The gradient of the intercept at its starting value.
         self.null_slope = float(residual.sum())
-        used = design.weights > 0
+        relative = residual / np.where(design.weights > 0, design.weights, np.inf)
         #: The root mean square residual of the null model, which bounds every gradient there.
-        self.unit = float(np.sqrt(np.sum(residual[used] ** 2 / design.weights[used])))
+        self.unit = float(residual @ relative) ** 0.5
 
     def restrict(self, columns: Ints) -> Self:
         """Return the problem on some columns."""

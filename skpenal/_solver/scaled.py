@@ -11,6 +11,16 @@ from skpenal._solver.homotopy import scaled_lasso
 SHARED_GRAM = 500
 
 
+def _compress(coefs: Floats, columns: Ints, n_columns: int) -> Matrix:
+    """Return the sparse matrix that has each row of `coefs` in its `columns`."""
+    used = coefs != 0
+    starts = np.append(0, np.count_nonzero(used, axis=1).cumsum())
+    entries = coefs[used], np.broadcast_to(columns, used.shape)[used], starts
+    matrix = sparse.csr_array(entries, shape=(len(coefs), n_columns))
+    matrix.sort_indices()
+    return matrix
+
+
 class ScaledLasso:
     """Regresses targets on the standardised columns at the penalty ``level * sigma``.
 
@@ -38,6 +48,8 @@ class ScaledLasso:
             )
             for k in range(0, len(targets), step)
         ]
+        if len(parts) == 1:
+            return parts[0]
         coefs, sigmas = zip(*parts, strict=True)
         return sparse.vstack(coefs, format="csr"), np.concatenate(sigmas)
 
@@ -53,7 +65,7 @@ class ScaledLasso:
             if exclude is not None:
                 np.put_along_axis(barred, exclude.reshape(len(targets), -1), True, axis=1)
             dense, sigma = scaled_lasso(self._gram[None], covariances, barred, self.level)
-            coefs = sparse.csr_array(dense)
+            coefs = _compress(dense, np.arange(dense.shape[1]), dense.shape[1])
         coefs.data *= np.repeat(spread, np.diff(coefs.indptr))
         return coefs, sigma * spread
 
@@ -93,9 +105,7 @@ class ScaledLasso:
                 coefs[part, :width], sigma[part], residuals[part] = self._solve(
                     targets[part], chosen[part, :width]
                 )
-        row, place = np.nonzero(coefs)
-        entries = coefs[row, place], (row, chosen[row, place])
-        return sparse.csr_array(entries, shape=(n_targets, n_columns)), sigma
+        return _compress(coefs, chosen, n_columns), sigma
 
     def _solve(self, targets: Floats, chosen: Ints) -> tuple[Floats, Floats, Floats]:
         """Solve each target on its own working set; return coefficients, sigma and residuals."""

@@ -24,7 +24,7 @@ LEAST_EXCESS = 1e-5
 def _subtract_logistic(y: Floats, predictors: Floats) -> None:
     real = predictors.dtype.type
     for m in range(len(predictors)):
-        for i in range(len(y)):
+        for i in range(predictors.shape[1]):
             predictors[m, i] = y[i] - real(1) / (real(1) + exp(-predictors[m, i], real))
 
 
@@ -81,12 +81,12 @@ class Binomial(UnivariateFamily):
         return y / root_odds - (1 - y) * root_odds, 1 / (root_odds + 1 / root_odds)
 
     def half_deviance(self, y: Floats, predictors: Floats) -> Floats:
-        saturated = xlogy(y, y) + xlogy(1 - y, 1 - y)
-        softplus = np.maximum(predictors, 0) + np.log1p(np.exp(-np.abs(predictors)))
+        softplus = np.log(1 + exponential(np.abs(predictors), -1.0)) + np.maximum(predictors, 0)
+        saturated = xlogy(y, y) + xlogy(1 - y, 1 - y) if (y * (1 - y)).any() else 0.0
         return softplus - y * predictors + saturated
 
     def score(self, y: Floats, predictors: Floats) -> Floats:
-        _subtract_logistic(y, predictors)
+        _subtract_logistic(y.ravel(), predictors)
         return predictors
 
     def information(self, y: Floats, predictor: Floats) -> Floats:
@@ -220,6 +220,9 @@ class Gamma(LogLink):
 
     def information(self, y: Floats, predictor: Floats) -> Floats:
         return y * np.exp(-predictor)
+
+    def expected_information(self, predictor: Floats) -> Floats:
+        return np.ones_like(predictor)
 
     def null_intercept(self, y: Floats, weights: Floats, offset: Floats) -> float:
         low = offset.min()

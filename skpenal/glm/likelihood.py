@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 
 from skpenal._solver.arrays import Bools, Floats, Ints
+from skpenal._solver.costs import TILE_VALUES
 from skpenal._solver.loss import Curvature, Loss
 
 
@@ -127,20 +128,26 @@ class FamilyLoss:
         if fit_intercept:
             self.intercept = family.null_intercept(self.y, weights, self.offset)
         self._has_offset = offset is not None
-        self._arrays: dict[np.dtype, tuple[Floats, ...]] = {}
+        self._arrays: dict[int, tuple[Floats, ...]] = {}
 
     def value(self, predictors: Floats) -> Floats:
+        total, step = np.zeros(len(predictors)), TILE_VALUES // 4 // max(len(predictors), 1) + 256
         with np.errstate(over="ignore", invalid="ignore"):
-            rows = self.family.half_deviance(self.y, predictors + self.offset)
-        return np.where(self.weights > 0, rows, 0) @ self.weights
+            for start in range(0, len(self.y), step):
+                part = slice(start, start + step)
+                whole = predictors[:, part] + self.offset[part]
+                rows, weights = self.family.half_deviance(self.y[part], whole), self.weights[part]
+                total += (rows if weights.all() else np.where(weights > 0, rows, 0)) @ weights
+        return total
 
     def gradient(self, predictors: Floats) -> Floats:
-        if predictors.dtype not in self._arrays:
-            self._arrays[predictors.dtype] = tuple(
+        if (arrays := self._arrays.get(predictors.itemsize)) is None:
+            # Two axes spare a lone model the broadcasting, which takes longer than its arithmetic.
+            arrays = self._arrays[predictors.itemsize] = tuple(
                 array.astype(predictors.dtype, copy=False)
-                for array in (self.y, -self.weights, self.offset)
+                for array in (self.y[None], -self.weights[None], self.offset[None])
             )
-        y, minus_weights, offset = self._arrays[predictors.dtype]
+        y, minus_weights, offset = arrays
         if self._has_offset:
             predictors += offset
         gradient = self.family.score(y, predictors)

@@ -143,4 +143,5 @@ def glm_path(
         l1_weights=l1_weights,
         **options,
     )
-    return replace(path, dispersion=sample.family.dispersion)
+    fitted = sample.family.dispersion
+    return path if fitted is None else replace(path, dispersion=fitted)

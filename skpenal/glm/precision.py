@@ -1,5 +1,6 @@
 """The diagonal of the inverse correlation matrix of the predictors."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -101,23 +102,25 @@ def term_precisions(
     *,
     most_inverted: float,
     sample_size: float,
+    correlation: Callable[[], Floats],
     n_jobs: int | None,
     verbose: int,
 ) -> Floats:
     """Return, for each of the columns `targets`, the mean precision of its term's dimensions.
 
     That is the mean of its entries in the inverse correlation matrix, once the columns within
-    each term are uncorrelated. Up to `most_inverted` dimensions are inverted exactly.
+    each term are uncorrelated. Up to `most_inverted` dimensions of the design's `correlation`
+    matrix are inverted exactly.
     """
     parallel: dict[str, Any] = {"n_jobs": n_jobs, "verbose": verbose}
     if np.bincount(codes).max() == 1:
         if design.n_columns <= most_inverted:
-            return inverse_diagonal(design.correlation())[targets]
+            return inverse_diagonal(correlation())[targets]
         return nodewise_diagonal(design, sample_size, targets, **parallel)
     whitening, owners = GroupNorm.of(design, codes, None, standardize=True).whitening()
     wanted = np.flatnonzero(np.isin(codes[owners], codes[targets]))
     if len(owners) <= most_inverted:
-        entries = inverse_diagonal(whitening.T @ design.correlation() @ whitening)[wanted]
+        entries = inverse_diagonal(whitening.T @ correlation() @ whitening)[wanted]
     else:
         canonical = _canonical_design(design, whitening, owners)
         entries = nodewise_diagonal(canonical, sample_size, wanted, **parallel)

@@ -1,6 +1,7 @@
 """The SPAC weights of one fit: which estimate of the precision to use, and for which columns."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -138,6 +139,7 @@ class SPACWeights:
             np.searchsorted(among, missing),
             most_inverted=self._most_inverted,
             sample_size=self._size,
+            correlation=partial(whole.correlation, among),
             **self._parallel,
         )
         self.diagonal[missing] = entries * self._unit[missing]

@@ -51,19 +51,20 @@ class CoxLoss:
     def gradient(self, predictors: Floats) -> Floats:
         sets, predictors = self.sets, self._shifted(predictors)
         # Centred predictors are nearly always in range. The sums show it when they are not.
-        risks = exponential(predictors)
+        risks, (term_weight, *failures) = exponential(predictors), self._as_rows
         sums = sets.denominators(risks)
         if sums is None:
             for row, predictor in zip(risks, predictors.astype(np.float64), strict=True):
                 row[:] = self._expected(sets.weigh(predictor), predictor.dtype)
         else:
-            sets.spread(np.divide(self._term_weight, sums, out=sums), risks)
-        risks -= self._single_failures if risks.dtype == np.float32 else self._failures
+            sets.spread(np.divide(term_weight, sums, sums), risks)
+        risks -= failures[risks.itemsize == 4]
         return risks
 
     @cached_property
-    def _single_failures(self) -> Floats:
-        return self._failures.astype(np.float32)
+    def _as_rows(self) -> tuple[Floats, ...]:
+        """The terms' weights and the failures in both precisions, with no need to broadcast."""
+        return self._term_weight[None], self._failures[None], self._failures[None].astype("f4")
 
     def curvature(self, predictor: Floats) -> Curvature:
         risks = self.sets.weigh(self._shifted(predictor))

@@ -75,6 +75,7 @@ class RiskSets:
         entries = late * first if late.any() else first[:0]
         terms = self.term_slot, self.term_fraction[: None if tied else 0]
         self.layout = exits.astype(np.uint32), entries.astype(np.uint32), starts, *terms
+        self.n_cells = 1 + (1 + tied) * self.n_slots
         self.heaviest = weights.max()
         self.risk_weights = at_risk * (weights / self.heaviest)
 
@@ -106,17 +107,15 @@ class RiskSets:
 
     def _running_sums(self, risks: Floats) -> Floats | None:
         sums = np.empty((len(risks), len(self.term_slot)))
-        floor = SINGLE_FLOOR if risks.dtype == np.float32 else DOUBLE_FLOOR
+        floor = SINGLE_FLOOR if risks.itemsize == 4 else DOUBLE_FLOOR
         accurate = running_sums.gather(
-            *self.layout, running_sums.new_table(self.layout), self.risk_weights, floor, risks, sums
+            *self.layout, np.empty(self.n_cells), self.risk_weights, floor, risks, sums
         )
         return sums if accurate else None
 
     def spread(self, terms: Floats, risks: Floats) -> None:
         """Multiply `risks` in place by the transpose of `denominators` on `terms`."""
-        running_sums.spread(
-            *self.layout, running_sums.new_table(self.layout), self.risk_weights, terms, risks
-        )
+        running_sums.spread(*self.layout, np.empty(self.n_cells), self.risk_weights, terms, risks)
 
     def weigh(self, predictor: Floats) -> "Risks":
         """Return the sums for one linear predictor, by the fastest route that is accurate."""
@@ -149,13 +148,13 @@ class RunningRisks:
 
     def __init__(self, sets: RiskSets, risks: Floats, denominators: Floats, shift: Floats) -> None:
         self._layout, self._risks = sets.layout, risks * sets.risk_weights
-        self.denominators, self.shift = denominators, shift
+        self.denominators, self.shift, self._n_cells = denominators, shift, sets.n_cells
 
     def gather(self, rows: Floats) -> Floats:
         out = np.empty((len(rows), len(self.denominators)))
         running_sums.gather(
             *self._layout,
-            running_sums.new_table(self._layout),
+            np.empty(self._n_cells),
             self._risks,
             0.0,
             np.ascontiguousarray(rows),
@@ -165,9 +164,7 @@ class RunningRisks:
 
     def spread(self, terms: Floats, dtype: np.dtype) -> Floats:
         out = np.ones((len(terms), len(self._risks)), dtype)
-        running_sums.spread(
-            *self._layout, running_sums.new_table(self._layout), self._risks, terms, out
-        )
+        running_sums.spread(*self._layout, np.empty(self._n_cells), self._risks, terms, out)
         return out
 
 

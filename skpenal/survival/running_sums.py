@@ -3,19 +3,13 @@
 The first five arguments of each are a `RiskSets.layout`. A row counts from its cell in `exits`
 backwards, and no longer from the one in `entries`. Cell 0 stands for nothing, and each slot has one
 of the next. If there are ties to correct for, a second run of cells holds the rows that fail;
-otherwise each slot is one term and `term_fraction` is empty.
+otherwise each slot is one term and `term_fraction` is empty. `table` is scratch for the cells.
 """
 
 import numpy as np
 
 from skpenal._solver.arrays import Bools, Floats, Ints
 from skpenal._solver.jit import kernel, lean
-
-
-def new_table(layout: tuple[Ints, ...]) -> Floats:
-    """Return room for the cells, which each call needs for itself."""
-    _, _, starts_stratum, _, term_fraction = layout
-    return np.empty(1 + (2 if len(term_fraction) else 1) * len(starts_stratum))
 
 
 @lean

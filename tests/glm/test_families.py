@@ -231,3 +231,7 @@ def test_the_negative_binomial_information_levels_off_at_huge_means():
     family = make_family("negative_binomial", power=1.5, dispersion=2.0)
     information = family.expected_information(np.array([0.0, 30.0, 100.0, 1000.0]))
     np.testing.assert_allclose(information, [1 / 3, 0.5, 0.5, 0.5])
+
+
+def test_the_gamma_information_is_the_same_at_huge_means():
+    assert list(make_family("gamma").expected_information(np.array([-800.0, 0, 800]))) == [1] * 3

@@ -88,11 +88,11 @@ def test_copies_and_a_full_set_of_dummies(model, alphas, solvers):
 
 
 @pytest.mark.parametrize("model", ["gaussian", "binomial", "cox"])
-@pytest.mark.parametrize("shape", [(300, 20), (200, 800)])
+@pytest.mark.parametrize("shape", [(300, 20), (400, 800)])
 def test_a_default_fit_needs_no_other_solver(model, shape, solvers):
     """Otherwise a first fit would wait for the block solver's kernels too."""
     estimator = CoxAdaptiveElasticNet() if model == "cox" else SPACLassoGLM(family=model)
-    estimator.fit(*simulate(model, *shape))
+    estimator.fit(*simulate(model, *shape, rho=0.2))
     assert {name for name, _ in solvers} == {"Continuation"}
 
 

@@ -41,7 +41,7 @@ class Continuation:
         order, (m, length) = matrix.order, matrix.rows.shape
         self._table = table = np.zeros((at.N_ROWS, m // 8 * 8 + 8))
         table[: at.RIDGE + 1, :m], table[at.COEF, :m] = weights[:, order], coef[order]
-        table[at.LENGTH, :m], table[at.PRODUCT, :m] = matrix.lengths[order], matrix.products[order]
+        table[at.LENGTH, :m] = matrix.lengths[order]
         self._vectors = vectors = aligned(at.SCRATCH + 1, length, np.float64)
         vectors[:] = 0
         predictor = matrix.combine(table[at.COEF, :front])
@@ -54,15 +54,16 @@ class Continuation:
         s["front"], s["scale"], s["ridge_alpha"], s["cost"] = front, 1, np.inf, np.inf
         self._changes = not problem.loss.quadratic or weights[1].any()
         if matrix.loss is None:
-            s["gram"] = s["quadratic"] = s["diagonal"] = vectors[at.CURVATURE] = 1
+            s["gram"] = s["quadratic"] = s["separable"] = vectors[at.CURVATURE] = 1
             s["sensitivity"] = m**0.5, 0
-            self._residual[:] = predictor
+            vectors[at.OFFSET, :m] = -matrix.products
+            self._residual[:] = predictor - matrix.products
         else:
             vectors[at.METRIC, : matrix.length] = matrix.metric
             self._residual[:] = matrix.loss.gradient(predictor[None].copy())
             self._weigh(predictor)
-            s["quadratic"], s["diagonal"] = matrix.loss.quadratic, self._curvature.product is None
-            if s["quadratic"] and s["diagonal"]:
+            s["quadratic"], s["separable"] = matrix.loss.quadratic, self._curvature.product is None
+            if s["quadratic"] and s["separable"]:
                 offset = self._residual[0] / self._curvature.diagonal - predictor
                 vectors[at.OFFSET, : matrix.length] = offset
         table[at.GRADIENT, :m] = matrix.correlate(self._residual[0])
@@ -88,7 +89,7 @@ class Continuation:
         assert self._matrix.loss is not None
         self._curvature = self._matrix.loss.curvature(predictor)
         self._vectors[at.CURVATURE, : len(predictor)] = weights = self._curvature.diagonal
-        self._state["sensitivity"] = np.sqrt(weights @ weights), weights.sum() / 8
+        self._state["sensitivity"] = np.sqrt(weights @ weights), weights.sum() / 16
 
     def _renew(self, alphas: Floats) -> None:
         """Start a new Hessian: on a path, at a point ahead, so that it stays good for longer."""
@@ -106,14 +107,12 @@ class Continuation:
         s, matrix = self._state, self._matrix
         front, built = int(s["front"]), int(s["built"])
         if not self._inverse or front > len(self._inverse[0]):
-            self._make_room(min(max(2 * front, 96), len(matrix.order)))
+            self._make_room(min(max(2 * front, 96), len(matrix.order), costs.MAX_FRONT))
         if matrix.loss is not None and built < front:
-            self._inverse[0][built:front, :front] = matrix.hessian_rows(
-                self._curvature, built, front
-            )
-            s["built"] = front
+            rows = matrix.hessian_rows(self._curvature, built, front)
+            self._inverse[0][built:front, :front], s["built"] = rows, front
         if self._changes:
-            kind = {"diagonal": bool(s["diagonal"]), "quadratic": bool(s["quadratic"])}
+            kind = {"diagonal": bool(s["separable"]), "quadratic": bool(s["quadratic"])}
             s["cost"] = costs.renewal_cost(matrix.length, front, **kind)
 
     def _make_room(self, size: int) -> None:
@@ -173,11 +172,8 @@ class Continuation:
             leg, self._state["index"] = leg[leg >= span * leg[0]], 0
             with np.errstate(over="ignore", invalid="ignore"):  # the safeguard undoes wild steps
                 route, places = self._route(leg)
-                tols, results = (
-                    np.full(len(route), costs.WAYPOINT_TOL),
-                    np.zeros((len(route), m + 2)),
-                )
-                tols[places] = self._tol
+                tols = np.full(len(route), costs.WAYPOINT_TOL)
+                tols[places], results = self._tol, np.zeros((len(route), m + 2))
                 status = self._run(route, tols, results)
             if count := int(places.searchsorted(self._state["index"])):
                 rows = places[:count] if len(route) > len(leg) else slice(count)

@@ -29,16 +29,14 @@ def _predict(s: State, alpha: float, table: Floats, m: int) -> None:
         if s.solved >= 3 and x1 - x0 < 3 * (x2 - x1) and not s.quadratic:
             w1 = (x - x0) * (x - x2) / ((x1 - x0) * (x1 - x2))
             w2 = (x - x0) * (x - x1) / ((x2 - x0) * (x2 - x1))
-    for first, count in ((at.COEF, s.front), (at.GRADIENT, m)):
-        now, origin, centre = table[first], table[first + 1], table[first + 2]
-        last, earlier = table[first + 3], table[first + 4]
-        for j in range(count):
-            centre[j] = (1 - w1 - w2) * now[j] + w1 * last[j] + w2 * earlier[j]
-            earlier[j] = last[j]
-            last[j] = origin[j] = now[j]
-    behind = table[at.GRADIENT, s.front : m]  # a sleeper keeps its share of its threshold
-    for j in range(len(behind) if s.solved and x0 > 0 else 0):
-        behind[j] *= alpha / x0**2
+    for now in (at.COEF, at.GRADIENT):
+        for j in range(s.front if now == at.COEF else m):
+            value, last = table[now, j], table[now + 3, j]
+            table[now + 2, j] = (1 - w1 - w2) * value + w1 * last + w2 * table[now + 4, j]
+            table[now + 1, j], table[now + 3, j], table[now + 4, j] = value, value, last
+    shrinkage = alpha / (x0 * x0) if x0 > 0 else 1.0
+    for j in range(np.uintp(s.front), np.uintp(m)):  # a sleeper keeps its share of its threshold
+        table[at.GRADIENT, j] *= shrinkage
     s.steps = s.secant = 0
 
 
@@ -75,6 +73,39 @@ def _admit(
 
 
 @helper
+def _correlate(
+    s: State,
+    single: Floats,
+    double: Floats,
+    order: Ints,
+    listed: Ints,
+    count: int,
+    vector: Floats,
+    out: Floats,
+) -> None:
+    """Do `correlate`. With a Gram matrix, `vector` has the products in the design's order."""
+    if s.gram:
+        for k in range(count):
+            out[listed[k]] = vector[order[listed[k]]]
+    elif len(single):
+        correlate(single, listed, count, vector, out)
+    else:
+        correlate(double, listed, count, vector, out)
+
+
+@helper
+def _estimate_noise(s: State, coef: Floats, residual: Floats) -> None:
+    """Set the error that the matrix's rounding leaves in a gradient, also through `coef`."""
+    squares = sizes = largest = 0.0
+    for i in range(0 if s.gram else len(residual)):
+        squares += residual[i] * residual[i]
+    for j in range(s.front):
+        sizes, largest = sizes + coef[j] * coef[j], max(largest, abs(coef[j]))
+    through = s.sensitivity[0] * np.sqrt(sizes) + s.sensitivity[1] * largest
+    s.noise = s.eps * (2 * np.sqrt(squares) + through)
+
+
+@helper
 def _bound_change(s: State, alpha: float, table: Floats) -> tuple[float, float]:
     """Return the least and the most that the last step can have changed the objective by."""
     least = most = 0.0
@@ -96,7 +127,8 @@ def _judge(s: State, alpha: float, table: Floats, listed: Ints, count: int) -> t
     plain = min(alpha * s.alpha_unit, 0.1 * s.unit) if alpha > 0 else FREE_REFERENCE * s.unit
     floor = (20 * s.noise + 1e-15 * s.unit) / s.tol if s.eps < 1e-10 else 0.0
     worst, least = 0.0, np.inf
-    for j in listed[:count]:
+    for k in range(count):
+        j = listed[k]
         l1, coef = alpha * table[at.L1, j], table[at.COEF, j]
         slope = table[at.GRADIENT, j] + (alpha * table[at.L2, j] + table[at.RIDGE, j]) * coef
         gap, reference = violation(slope, coef, l1), max(l1 if l1 > 0 else plain, floor)
@@ -137,10 +169,9 @@ def _accept(s: State, alpha: float, table: Floats, m: int, least: float, most: f
         change = (table[at.GRADIENT, j] - table[at.ORIGIN_GRADIENT, j]) * root
         change += (alpha * table[at.L2, j] + table[at.RIDGE, j]) * step
         table[at.STEP, j], table[at.CHANGE, j] = step, change * table[at.INSIDE, j]
-    for first, count in ((at.COEF, s.front), (at.GRADIENT, m)):
-        now, origin, centre = table[first], table[first + 1], table[first + 2]
-        for j in range(count):
-            origin[j] = centre[j] = now[j]
+        table[at.ORIGIN, j] = table[at.CENTRE, j] = table[at.COEF, j]
+    for j in range(m):
+        table[at.ORIGIN_GRADIENT, j] = table[at.SLOPE, j] = table[at.GRADIENT, j]
     if s.secant and s.steps > 1 and least < 0 and s.cost < np.inf:
         s.scale *= np.sqrt(min(max(least / (least - most), 0.5), 2.0))
 
@@ -170,27 +201,15 @@ def advance(
     s, m, in_order, listed = state[0], len(order), lists[0], lists[1]
     coef, origin = table[at.COEF], table[at.ORIGIN]
     gradient, residual, scratch = table[at.GRADIENT], vectors[at.RESIDUAL], vectors[at.SCRATCH]
-    target, linear = work[2], s.quadratic and s.diagonal
+    curvature, target, linear = vectors[at.CURVATURE], work[2], s.quadratic and s.separable
     while s.index < len(alphas):
         alpha, s.tol, front, share = alphas[s.index], tols[s.index], s.front, 0.0
         if s.stage == at.PREDICT:
             _predict(s, alpha, table, m)
         elif s.stage == at.EVALUATE:
             s.steps += 1
-            if s.gram:
-                for j in range(m):
-                    gradient[j] = residual[order[j]] - table[at.PRODUCT, j]
-            elif len(single):
-                correlate(single, in_order, front, residual, gradient)
-            else:
-                correlate(double, in_order, front, residual, gradient)
-            squares = sizes = largest = 0.0
-            for i in range(0 if s.gram else len(residual)):
-                squares += residual[i] ** 2
-            for j in range(front):
-                sizes, largest = sizes + coef[j] ** 2, max(largest, abs(coef[j]))
-            s.noise = 2 * np.sqrt(squares) + s.sensitivity[0] * np.sqrt(sizes)
-            s.noise = s.eps * (s.noise + s.sensitivity[1] * largest)
+            _correlate(s, single, double, order, in_order, front, residual, gradient)
+            _estimate_noise(s, coef, residual)
             least, most = _bound_change(s, alpha, table)
             kkt, rounding = _judge(s, alpha, table, in_order, front)
             solved = kkt + rounding <= AIM * s.tol
@@ -202,19 +221,13 @@ def advance(
                 elif least < 0:
                     share = max(0.9 * least / (least - most), 0.1) if np.isfinite(most) else 0.1
                 for j in range(front):
-                    target[j] = coef[j]
-                    table[at.CENTRE, j], table[at.SLOPE, j] = (
-                        origin[j],
-                        table[at.ORIGIN_GRADIENT, j],
-                    )
+                    target[j], table[at.CENTRE, j] = coef[j], origin[j]
+                    table[at.SLOPE, j] = table[at.ORIGIN_GRADIENT, j]
             else:
                 s.retries = 0
                 if front < m and (solved or s.quadratic or s.steps % 4 == 1):
                     count = _awake(s, alpha, table, vectors, m, listed)
-                    if len(single):
-                        correlate(single, listed, count, residual, gradient)
-                    elif not s.gram:
-                        correlate(double, listed, count, residual, gradient)
+                    _correlate(s, single, double, order, listed, count, residual, gradient)
                     behind = _judge(s, alpha, table, listed, count)
                     kkt, rounding = max(kkt, behind[0]), max(rounding, behind[1])
                 if rounding > MOST_NOISE * s.tol:
@@ -233,7 +246,7 @@ def advance(
             if s.steps >= costs.PATIENCE:
                 return at.STALLED
 
-        if share == 0:
+        if share == 0:  # or else a part of the rejected step is tried
             if s.stage != at.SOLVE:
                 _admit(s, alpha, table, single, double, order)
                 front, s.stage = s.front, at.SOLVE
@@ -241,21 +254,13 @@ def advance(
                 stale = s.steps == 0 and s.age > 1 and s.recent * s.age > s.spent + s.cost
                 if stale or s.steps - s.renewed > 2 + s.cost / 4:
                     return at.NEEDS_RENEWAL
-            lone = s.diagonal and (front - s.built - 1) * front * len(scratch) < costs.LONE_ROWS
+            lone = s.separable and (front - s.built - 1) * front * len(scratch) < costs.LONE_ROWS
             if front > len(hessian) or not (s.built == front or s.gram or lone):
                 return at.NEEDS_HESSIAN
             for j in range(s.built, front):
-                if s.gram:
-                    for i in range(j + 1):
-                        hessian[j, i] = double[j, order[i]]
-                elif len(single):
-                    for i in range(len(scratch)):
-                        scratch[i] = single[j, i] * vectors[at.CURVATURE, i]
-                    correlate(single, in_order, j + 1, scratch, hessian[j])
-                else:
-                    for i in range(len(scratch)):
-                        scratch[i] = double[j, i] * vectors[at.CURVATURE, i]
-                    correlate(double, in_order, j + 1, scratch, hessian[j])
+                for i in range(len(scratch)):
+                    scratch[i] = curvature[i] * (single[j, i] if len(single) else double[j, i])
+                _correlate(s, single, double, order, in_order, j + 1, scratch, hessian[j])
             s.built = front
             while not widen(s, alpha, table, hessian, factor, signs, lengths, work):
                 if s.damping > 1:
@@ -264,7 +269,7 @@ def advance(
             length = reach = 0.0
             for j in range(0 if s.quadratic else front):
                 length, reach = max(length, abs(target[j] - origin[j])), max(reach, abs(origin[j]))
-            share = min((RADIUS + reach) / length, 1.0)
+            share = min((RADIUS + reach) / max(length, RADIUS), 1.0)
 
         for j in range(front):
             coef[j] = target[j] + (1 - share) * (origin[j] - target[j])
@@ -278,5 +283,5 @@ def advance(
         if not linear:
             return at.NEEDS_LOSS
         for i in range(len(residual)):
-            residual[i] *= vectors[at.CURVATURE, i]
+            residual[i] *= curvature[i]
     return at.FINISHED

@@ -64,7 +64,7 @@ class Design(ABC):
 
     @property
     def inverse_scale(self) -> Floats:
-        return np.where(self.constant, 0.0, 1 / self.scale)
+        return ~self.constant / self.scale
 
     @property
     def offsets(self) -> Floats:
@@ -73,9 +73,11 @@ class Design(ABC):
 
     def restrict(self, columns: Ints) -> Self:
         """Return a view of some columns."""
-        view = copy(self)
-        for name in ("source", "mean", "center", "scale", "constant"):
-            setattr(view, name, getattr(self, name)[columns])
+        view = object.__new__(type(self))  # `copy` would take longer than the rest
+        vars(view).update(vars(self))
+        view.source, view.mean = self.source[columns], self.mean[columns]
+        view.center, view.scale = self.center[columns], self.scale[columns]
+        view.constant = self.constant[columns]
         return view
 
     def reweighted(self, weights: Floats) -> Self:
@@ -106,6 +108,11 @@ class Design(ABC):
     @abstractmethod
     def copies_cheaply(self) -> bool:
         """Whether a double-precision copy of the columns is small, or small beside X."""
+
+    @property
+    def copies_whole(self) -> bool:
+        """Whether a solver may hold a dense copy of all columns."""
+        return self.dense
 
     def write(self, rows: Ints, out: Floats) -> None:
         """Write the standardised columns, as found on `rows`, to a corner of `out` as its rows."""

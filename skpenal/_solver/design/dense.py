@@ -33,6 +33,12 @@ class DenseDesign(Design):
         size = self.n_rows * self.n_columns
         return size <= 2 * BLOCK_VALUES or 8 * size <= 0.6 * self._values.nbytes
 
+    @property
+    def _reads_in_place(self) -> bool:
+        """Whether X itself serves for a product: most of it is wanted, and centring is harmless."""
+        wanted = 4 * self.n_rows * self.n_columns > self._values.size and self._values.itemsize == 8
+        return wanted and bool((np.abs(self.center) * self.inverse_scale).max() < 30)
+
     def _read(self, rows: Ints, row_scale: Floats, out: Floats) -> Floats:
         columns = self.source, self.center, self.inverse_scale
         passes.standardize_into(self._values, self._by_column, *columns, rows, row_scale, out)
@@ -63,8 +69,13 @@ class DenseDesign(Design):
         return predictors
 
     def correlate(self, residuals: Floats) -> Floats:
-        products = np.zeros((len(residuals), self.n_columns))
         rows, used = np.arange(self.n_rows), np.sign(self.weights)
+        if self._reads_in_place:
+            vectors = residuals * used
+            raw = (self._values @ vectors.T).T if self._by_column else vectors @ self._values
+            shifts = np.outer(vectors.sum(axis=1), self.center)
+            return (raw.take(self.source, axis=1) - shifts) * self.inverse_scale
+        products = np.zeros((len(residuals), self.n_columns))
         for start in range(0, self.n_columns, 256):  # a few rows of all columns read slowly
             stop = min(start + 256, self.n_columns)
             for part, block in self.restrict(np.arange(start, stop))._row_blocks(rows, used):
@@ -110,7 +121,8 @@ class DenseColumns(Columns):
 
     def arrange(self, first: Ints, second: Ints, size: int) -> None:
         super().arrange(first, second, size)
-        passes.swap_rows(self._rows, first, second)
+        if len(first):
+            passes.swap_rows(self._rows, first, second)
 
     def take(self, positions: Ints) -> Floats:
         return self._rows[positions]

@@ -52,6 +52,8 @@ class BlockSource(ABC):
 class StreamedDesign(DenseDesign):
     """A dense design while its source can hold its columns. With more, a product is a pass."""
 
+    _reads_in_place = False
+
     def __init__(self, matrix: BlockSource, weights: Floats, centered: bool) -> None:
         self.matrix = matrix
         found = matrix.scan(tiles.moments, tiles.join_moments, np.arange(matrix.shape[1]), weights)
@@ -62,6 +64,10 @@ class StreamedDesign(DenseDesign):
     @property
     def copies_cheaply(self) -> bool:
         return 8 * self.n_rows * self.n_columns <= max(self.matrix.budget, 8 * BLOCK_VALUES)
+
+    @property
+    def copies_whole(self) -> bool:
+        return self.copies_cheaply
 
     @property
     def _is_held(self) -> bool:
@@ -125,7 +131,7 @@ class StreamedDesign(DenseDesign):
         return products
 
     def store(self, dtype: DTypeLike, intercept: bool, rows: Ints | None = None) -> Columns:
-        if self.copies_cheaply:
+        if self.copies_whole:
             return super().store(dtype, intercept, rows)
         rows = np.arange(self.n_rows) if rows is None else rows
         return StreamedColumns(self, dtype, intercept, rows)
