@@ -9,6 +9,8 @@ BLOCK_VALUES = 2**20
 TILE_VALUES = 2**16
 #: The largest working set whose Hessian is formed.
 MAX_HESSIAN_COLUMNS = 4000
+#: Up to so many columns the group kernel gains too little from single precision to compile for it.
+SMALL_HESSIAN = 300
 #: The most rows of a Hessian that are formed at once.
 MAX_PANEL = 1024
 #: The fewest coefficients of settled sign that are worth eliminating by a factorisation.

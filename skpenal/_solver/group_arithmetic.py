@@ -10,7 +10,7 @@ import numpy as np
 
 from skpenal._solver.arrays import Bools, Floats, Ints
 from skpenal._solver.block import HISTORY
-from skpenal._solver.jit import inlined, kernel
+from skpenal._solver.jit import inlined, lean
 
 
 @inlined
@@ -53,12 +53,20 @@ def group_violation(
     return np.sqrt(total)
 
 
-@kernel
+@lean
 def group_norms(
-    edges: Ints, places: Ints, offsets: Ints, matrices: Floats, values: Floats, out: Floats
+    edges: Ints,
+    places: Ints,
+    offsets: Ints,
+    matrices: Floats,
+    values: Floats,
+    x: Floats,
+    out: Floats,
 ) -> None:
-    """Give each column, in each row of `values`, the length of its group's matrix times them."""
-    x = np.zeros((4, len(places)))  # four models share each trip through a matrix
+    """Give each column, in each row of `values`, the length of its group's matrix times them.
+
+    Four models share each trip through a matrix, in the rows of `x`.
+    """
     for first in range(0, len(values), 4):
         count = min(len(values) - first, 4)
         for m in range(count):
@@ -82,7 +90,7 @@ def group_norms(
                     out[first + m, np.uintp(places[k])] = lengths[m]
 
 
-@kernel
+@lean
 def assess_groups(
     edges: Ints,
     places: Ints,
@@ -105,9 +113,9 @@ def assess_groups(
     most: Floats,
     excess: Floats,
     residuals: Floats,
+    work: Floats,
 ) -> None:
     """Fill in an `Assessment`. `duals` holds the transposes of the whitenings."""
-    work = np.zeros((6, len(places)))
     x, y, u, slope, move, change = work[0], work[1], work[2], work[3], work[4], work[5]
     for row in range(len(members)):
         m = members[row]
@@ -132,7 +140,8 @@ def assess_groups(
 
             for h in range(min(counts[m], HISTORY - 1)):
                 if h > 0 and not moves:
-                    residuals[row, h + 1, start:stop] = 0
+                    for k in range(start, stop):
+                        residuals[row, h + 1, k] = 0.0
                     continue
                 for k in range(start, stop):
                     at = places[k]

@@ -8,8 +8,8 @@ import numpy as np
 
 from skpenal._solver.arrays import Bools, Floats, Ints
 from skpenal._solver.group_arithmetic import group_violation, inner, multiply
-from skpenal._solver.hessian_forms import add_column, read_column, read_columns, set_state
-from skpenal._solver.jit import helper, kernel
+from skpenal._solver.hessian_forms import Hessian, add_column, read_column, read_columns, set_state
+from skpenal._solver.jit import helper, lean
 
 
 @helper
@@ -55,21 +55,26 @@ def _descend_face(
     max_passes: int,
     u: Floats,
     state: Floats,
+    work: Floats,
+    terms: Floats,
+    listed: Ints,
+    face: Ints,
+    change: Floats,
 ) -> int:
     """Run non-linear conjugate gradients on the groups that are neither 0 nor at a bound.
 
     The preconditioner is each group's own Hessian, with the loss's part taken as a multiple of I.
-    It ends early if a group of several columns should be 0, which is for a sweep to do.
+    It ends early if a group of several columns should be 0, which is for a sweep to do. The
+    arguments after `state` are scratch.
     """
-    size = len(u)
-    work = np.zeros((7, size))
+    size, count = len(u), 0
     steps, residual, scaled, direction = work[0], work[1], work[2], work[3]
     image, x, y = work[4], work[5], work[6]
-    listed, change = np.empty(size, np.uintp), np.empty(len(state), state.dtype)
-    face, terms, count = np.empty(len(offsets), np.intp), np.empty((len(offsets), 4)), 0
+    for k in range(size):
+        scaled[k] = direction[k] = image[k] = 0.0
     for g in range(len(offsets)):
         start, stop = edges[g], edges[g + 1]
-        l1, _, precision, _, lower, upper, _ = settings[g]
+        l1, precision, lower, upper = settings[g, 0], settings[g, 2], settings[g, 4], settings[g, 5]
         free = l1 == 0 or inner(u, u, start, stop) > 0
         if free and precision > 0 and lower < u[start] < upper:
             face[count], count = g, count + 1
@@ -77,10 +82,11 @@ def _descend_face(
     previous = 0.0
     for passes in range(max_passes):
         worst, overlap, product = 0.0, 0.0, 0.0
-        for g in face[:count]:
+        for place in range(count):
+            g = face[place]
             start, stop = edges[g], edges[g + 1]
-            l1, ridge, precision, curvature = settings[g, :4]
-            squares, h = inner(u, u, start, stop), curvature + ridge
+            l1, precision = settings[g, 0], settings[g, 2]
+            squares, h = inner(u, u, start, stop), settings[g, 3] + settings[g, 1]
             pull = l1 / np.sqrt(squares) if l1 > 0 else 0.0
             length, radial = 0.0, 0.0
             for k in range(np.uintp(start), np.uintp(stop)):
@@ -103,7 +109,8 @@ def _descend_face(
         previous = product
 
         n_listed = len(face[:0])
-        for g in face[:count]:
+        for place in range(count):
+            g = face[place]
             start, stop = edges[g], edges[g + 1]
             for k in range(start, stop):
                 direction[k] = scaled[k] + memory * direction[k]
@@ -118,7 +125,7 @@ def _descend_face(
         for place in range(count):
             g = face[place]
             start, stop = edges[g], edges[g + 1]
-            l1, ridge, _, _, lower, upper, _ = settings[g]
+            l1, ridge, lower, upper = settings[g, 0], settings[g, 1], settings[g, 4], settings[g, 5]
             for k in range(start, stop):
                 x[k], n_listed = steps[n_listed], n_listed + 1
             multiply(duals, offsets[g], start, stop, x, image)
@@ -201,17 +208,17 @@ def _sweep(
     everywhere: bool,
     u: Floats,
     state: Floats,
+    work: Floats,
 ) -> tuple[bool, bool]:
     """Take proximal steps on the groups that enter or leave the face, or on all that violate.
 
     It goes by the last measurement. Returns whether a group moved, and whether the face changed.
     """
-    work = np.empty((4, len(u)))
     x, y, move, new = work[0], work[1], work[2], work[3]
     moved, changed = False, False
     for g in range(len(offsets)):
         start, stop, fresh = edges[g], edges[g + 1], False
-        l1, ridge, _, _, lower, upper, _ = settings[g]
+        l1, ridge, lower, upper = settings[g, 0], settings[g, 1], settings[g, 4], settings[g, 5]
         size = np.sqrt(inner(u, u, start, stop))
         off_face = (size == 0 and l1 > 0) or not lower < u[start] < upper
         while settings[g, 6] > level:
@@ -252,7 +259,15 @@ def _sweep(
     return moved, changed
 
 
-@kernel
+def scratch(hessian: Hessian, size: int, n_groups: int) -> tuple[Floats, ...]:
+    """Return the last arguments of `minimize_groups`."""
+    length = size if hessian.row_weights is None else hessian.row_weights.shape[-1]
+    states, work = np.empty((2, length), hessian.matrix.dtype), np.zeros((2, 7, size))
+    by_group = np.empty((n_groups, 7)), np.empty((n_groups, 4)), np.empty(n_groups, np.intp)
+    return states, work, np.empty((2, size), np.uintp), *by_group
+
+
+@lean
 def minimize_groups(
     matrix: Floats,
     pointers: Ints | None,
@@ -281,21 +296,27 @@ def minimize_groups(
     budget: int,
     momentum: Floats,
     coefs: Floats,
+    states: Floats,
+    work: Floats,
+    lists: Ints,
+    settings: Floats,
+    terms: Floats,
+    face: Ints,
 ) -> int:
     """Do for groups and bounds what `quadratic.minimize_models` does for single columns.
 
     `gains` has, for each group, the largest and the typical factor by which T scales curvature.
     """
     size, n_groups = coefs.shape[1], len(offsets)
-    state = np.empty(size if row_weights is None else row_weights.shape[-1], matrix.dtype)
-    listed, work = np.empty(size, np.uintp), np.zeros((7, size))
-    x, y, u, linear, shift, steps = work[0], work[1], work[2], work[3], work[4], work[5]
-    slope, every = work[6], places.view(np.uintp)
+    state, listed, every, spare = states[0], lists[0], lists[1], work[1]
+    x, y, u, linear = work[0, 0], work[0, 1], work[0, 2], work[0, 3]
+    shift, steps, slope = work[0, 4], work[0, 5], work[0, 6]
     none = len(places[:0])  # a literal 0 would compile the callees a second time
     # For each group: L1 weight, ridge, inverse tolerance, curvature, two bounds and its violation.
-    settings = np.zeros((len(offsets), 7))
     for g in range(len(offsets)):
+        settings[g, 3] = 0.0
         for k in range(edges[g], edges[g + 1]):
+            every[k] = places[k]
             settings[g, 3] += diagonal[places[k]] * gains[g, 1] / (edges[g + 1] - edges[g])
         settings[g, 4], settings[g, 5] = lower[places[edges[g]]], upper[places[edges[g]]]
     hessian = matrix, pointers, indices, row_weights
@@ -338,12 +359,15 @@ def minimize_groups(
             if not worst > level:
                 break
             if not swept:
-                swept, changed = _sweep(*hessian, *layout, linear, shift, level, stalled, u, state)
+                swept, changed = _sweep(
+                    *hessian, *layout, linear, shift, level, stalled, u, state, spare
+                )
                 # A face that is still changing is not worth an exact solve.
                 goal = max(0.8 * level, 0.1 * worst if changed else 0.0)
                 if swept:
                     continue
-            spent = _descend_face(*hessian, *layout, goal, max_passes - passes, u, state)
+            room = spare, terms, listed, face, states[1]
+            spent = _descend_face(*hessian, *layout, goal, max_passes - passes, u, state, *room)
             passes, stalled, swept = passes + spent, spent <= 1, False
         budget -= passes
         for g in range(len(offsets)):

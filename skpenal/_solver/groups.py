@@ -12,7 +12,7 @@ from skpenal._solver.arrays import Bools, Floats, Ints, Matrix
 from skpenal._solver.block import Assessment, Block, History
 from skpenal._solver.design import Design
 from skpenal._solver.group_arithmetic import assess_groups, group_norms
-from skpenal._solver.group_descent import minimize_groups
+from skpenal._solver.group_descent import minimize_groups, scratch
 from skpenal._solver.hessian_forms import Hessian
 
 #: The most columns in one group. Its matrices take memory in the square of that.
@@ -158,8 +158,8 @@ class GroupNorm:
 
     def _lengths(self, matrices: Floats, values: Floats) -> Floats:
         values = np.ascontiguousarray(values, dtype=np.float64)
-        out = np.empty(values.shape)
-        group_norms(self.edges, self.places, self.offsets, matrices, values, out)
+        out, room = np.empty(values.shape), np.zeros((4, len(self.places)))
+        group_norms(self.edges, self.places, self.offsets, matrices, values, room, out)
         return out
 
     def sizes(self, coefs: Floats) -> Floats:
@@ -181,10 +181,14 @@ class GroupNorm:
         out: Assessment,
     ) -> None:
         layout = self.edges, self.places, self.offsets, self.roots, self.duals
-        steps = members, coefs, gradients
-        assess_groups(*layout, self.lower, self.upper, *block.weights, *history, *steps, *out)
+        steps = members, coefs, gradients, *out, np.zeros((6, len(self.places)))
+        assess_groups(*layout, self.lower, self.upper, *block.weights, *history, *steps)
 
     def models(self, hessian: Hessian, block: Block, forcing: float) -> "GroupModels":
+        size = len(hessian.diagonal)
+        if hessian.row_weights is None and size <= costs.SMALL_HESSIAN:
+            matrix = np.ascontiguousarray(hessian.matrix[:size, :size], np.float64)
+            hessian = hessian._replace(matrix=matrix)
         return GroupModels(self, hessian, block, forcing)
 
 
@@ -204,6 +208,9 @@ class GroupModels:
         entries = self.hessian.matrix.size + 2 * norm.n_entries
         limits = self.forcing, *costs.pass_limits(entries, coefs.shape[1])
         models = block.centres, block.slopes, *block.weights, *limits, momentum, coefs
-        fixed = *self.hessian, *groups
+        fixed, room = (
+            (*self.hessian, *groups),
+            scratch(self.hessian, coefs.shape[1], len(norm.offsets)),
+        )
         while len(members):
-            members = members[minimize_groups(*fixed, members, *models) :]
+            members = members[minimize_groups(*fixed, members, *models, *room) :]
