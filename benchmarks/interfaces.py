@@ -220,6 +220,7 @@ import time, pandas, sklearn
 start = time.perf_counter()
 import skpenal, skpenal.datasets
 X, y, _ = skpenal.datasets.make_grouped_survival({n}, n_noise={p} - 10)
+pairs = [j // 2 for j in range({p})]
 skpenal.{call}
 print(time.perf_counter() - start)
 """
@@ -231,6 +232,7 @@ def start_up():
         "SPACLassoGLM().fit(X, X[:, 0] + y['event'])",
         "SPACLassoGLM('binomial').fit(X, y['event'])",
         "CoxAdaptiveElasticNet().fit(X, y)",
+        "SPACLassoGLM(feature_groups=pairs).fit(X, X[:, 0] + y['event'])",
     )
     for (n, p), call in product([(150, 50), (500, 1000)], calls):
         with TemporaryDirectory() as cache:

@@ -85,7 +85,7 @@ def compare(runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=SUITES)
-    parser.add_argument("--seed", type=int, default=2027, help="of the drawn shapes")
+    parser.add_argument("--seed", type=int, default=2029, help="of the drawn shapes")
     parser.add_argument("--shapes", type=int, default=15, help="how many to draw")
     parser.add_argument("--cap", type=float, default=60, help="seconds for one peer")
     parser.add_argument("--only", type=int, nargs="+", help="positions of cells; saves nothing")

@@ -6,7 +6,7 @@ The figures come from timing the problems in ``benchmarks/`` on one core.
 #: Values in a temporary block of X.
 BLOCK_VALUES = 2**20
 #: Values in a standardised block that is multiplied at once, and so should stay in the cache.
-TILE_VALUES = 2**16
+TILE_VALUES = 2**17
 #: The largest working set whose Hessian is formed.
 MAX_HESSIAN_COLUMNS = 4000
 #: Up to so many columns the group kernel gains too little from single precision to compile for it.

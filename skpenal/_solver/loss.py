@@ -74,7 +74,7 @@ class LeastSquares:
         return Curvature(self.weights)
 
     def compact(self) -> tuple[Ints, Loss]:
-        rows = np.flatnonzero(self.weights)
+        rows = np.flatnonzero(self.weights > 0)
         if len(rows) == len(self.weights):
             return rows, self
         intercept = self.intercept is not None

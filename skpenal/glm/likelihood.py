@@ -131,7 +131,7 @@ class FamilyLoss:
         self._arrays: dict[int, tuple[Floats, ...]] = {}
 
     def value(self, predictors: Floats) -> Floats:
-        total, step = np.zeros(len(predictors)), TILE_VALUES // 4 // max(len(predictors), 1) + 256
+        total, step = np.zeros(len(predictors)), TILE_VALUES // 8 // max(len(predictors), 1) + 256
         with np.errstate(over="ignore", invalid="ignore"):
             for start in range(0, len(self.y), step):
                 part = slice(start, start + step)
@@ -158,7 +158,7 @@ class FamilyLoss:
         return Curvature(self.weights * self.family.information(self.y, predictor + self.offset))
 
     def compact(self) -> tuple[Ints, Loss]:
-        rows = np.flatnonzero(self.weights)
+        rows = np.flatnonzero(self.weights > 0)
         if len(rows) == len(self.weights):
             return rows, self
         offset = self.offset[rows] if self._has_offset else None

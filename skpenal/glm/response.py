@@ -167,9 +167,8 @@ def _nothing_to_fit(kind: str, level: str, weights: Floats) -> ValueError:
 def check_response(family: Family, y: Floats, weights: Floats, offset: Floats | None) -> None:
     """Raise if `y` is outside the family's range, or leaves nothing to explain."""
     family.check(y)
-    used = y[weights > 0]
-    level = used[0]
-    if np.all(used == level) and (offset is None or level in family.boundary):
+    level = y[weights.argmax()]
+    if not np.any((y != level) & (weights > 0)) and (offset is None or level in family.boundary):
         one_class = family.classifies and level in family.boundary
         kind = "only one class" if one_class else "a constant response"
         raise _nothing_to_fit(kind, f"{level:g}", weights)

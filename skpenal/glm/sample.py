@@ -38,7 +38,9 @@ class GLMSample(Sample):
         self.unit_weights = weights.per_row if isinstance(weights, TrialWeights) else weights
         trials = self.unit_weights is not weights
         # Rates and shares, unlike counts, have no natural scale.
-        fractions = not trials and bool(np.any((y != np.rint(y)) & (weights.values > 0)))
+        fractions = not (trials or family.has_dispersion) and bool(
+            np.any((y != np.rint(y)) & (weights.values > 0))
+        )
         labels = family.classifies and not (trials or fractions)
         super().__init__(X, weights, clusters, y, y if labels else None)
         self.family, self.offset, self.centered = family, offset, fit_intercept

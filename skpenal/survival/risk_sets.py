@@ -89,7 +89,7 @@ class RiskSets:
 
         If the kernels' table outgrows the cache, the rows are sorted so as to walk through it.
         """
-        rows = np.flatnonzero(self.weights)
+        rows = np.flatnonzero(self.weights > 0)
         if self.n_slots > CACHED_SLOTS:
             rows = rows[np.argsort(self.timeline.exits[rows])]
         elif len(rows) == len(self.weights):

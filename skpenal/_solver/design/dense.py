@@ -83,13 +83,15 @@ class DenseDesign(Design):
         return products
 
     def cross_products(self, target: Floats) -> Floats:
-        rows = np.flatnonzero(self.weights)
-        root, size = np.sqrt(self.weights[rows]), self.n_columns + 2
+        rows, weights = (self.weights != 0).nonzero()[0], self.weights
+        if len(rows) < self.n_rows:
+            weights, target = weights[rows], target[rows]
+        root, size = np.sqrt(weights), self.n_columns + 2
         total, narrow = np.zeros((size, size)), costs.is_narrow(len(rows), size, size)
         for part, block in self._row_blocks(rows, root, 2, max(2 * size, 1024)):
-            block[-2], block[-1] = root[part], root[part] * target[rows[part]]
+            block[-2], block[-1] = root[part], root[part] * target[part]
             total += passes.lower_products(block, block) if narrow else block @ block.T
-        return np.where(np.tri(size, dtype=bool), total, total.T) if narrow else total
+        return np.where(np.arange(size)[:, None] >= np.arange(size), total, total.T)
 
     def group_correlations(self, groups: Ints) -> Floats:
         rows = np.flatnonzero(self.weights)
