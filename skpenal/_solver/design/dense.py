@@ -70,9 +70,10 @@ class DenseDesign(Design):
 
     def correlate(self, residuals: Floats) -> Floats:
         rows, used = np.arange(self.n_rows), np.sign(self.weights)
-        if self._reads_in_place:
+        if 0 < len(residuals) <= 4 and self.n_columns and self._reads_in_place:
             vectors = residuals * used
-            raw = (self._values @ vectors.T).T if self._by_column else vectors @ self._values
+            X = self._values.T if self._by_column else self._values
+            raw = np.array([vector @ X for vector in vectors])  # together, BLAS would repack X
             shifts = np.outer(vectors.sum(axis=1), self.center)
             return (raw.take(self.source, axis=1) - shifts) * self.inverse_scale
         products = np.zeros((len(residuals), self.n_columns))
@@ -91,7 +92,8 @@ class DenseDesign(Design):
         for part, block in self._row_blocks(rows, root, 2, max(2 * size, 1024)):
             block[-2], block[-1] = root[part], root[part] * target[part]
             total += passes.lower_products(block, block) if narrow else block @ block.T
-        return np.where(np.arange(size)[:, None] >= np.arange(size), total, total.T)
+        places = np.arange(size)
+        return np.where(places[:, None] >= places, total, total.T) if narrow else total
 
     def group_correlations(self, groups: Ints) -> Floats:
         rows = np.flatnonzero(self.weights)
