@@ -48,13 +48,14 @@ def is_narrow(length: int, n_left: int, n_right: int) -> bool:
 
 
 def favours_continuation(
-    n_rows: int, n_columns: int, n_first: int, n_alphas: int, *, gram: bool
+    n_rows: int, n_columns: int, n_first: int, n_alphas: int, *, gram: bool, quadratic: bool
 ) -> bool:
     """Say whether dense columns, of which `n_first` start in the model, suit the continuation.
 
     It multiplies by one vector at a time, which is fast while the model's columns are in the cache.
     """
-    cached = n_rows * n_columns <= (12e6 if n_columns > n_rows or n_columns < 50 else 3.5e6)
+    most = (6e6 if quadratic else 12e6) if n_columns > n_rows or n_columns < 50 else 3.5e6
+    cached = n_rows * n_columns <= most
     return (gram or cached) and n_first <= (MAX_FRONT // 2 if n_alphas > 1 else 300)
 
 

@@ -65,7 +65,8 @@ class PathSolver:
             return False
         n_first = max(int(np.count_nonzero(self._weights[0] == 0)), len(self._last.columns))
         shape, gram = (design.n_rows, design.n_columns), self.problem.has_gram(self._n_alphas)
-        suits = costs.favours_continuation(*shape, n_first, self._n_alphas, gram=gram)
+        kind = {"gram": gram, "quadratic": self.problem.loss.quadratic}
+        suits = costs.favours_continuation(*shape, n_first, self._n_alphas, **kind)
         return suits and (gram or (precise and design.copies_whole))
 
     def _fit_unpenalized(self, free: Bools) -> Path:

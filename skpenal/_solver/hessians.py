@@ -21,7 +21,7 @@ def column_hessian(columns: Columns, curvature: Curvature) -> Floats:
     """Return the Hessian on the working set of `columns`."""
     size, step = (
         columns.size,
-        max(BLOCK_VALUES // 2 // len(curvature.diagonal), 8, columns.size // 6),
+        max(BLOCK_VALUES // 2 // len(curvature.diagonal), 8, columns.size // 12),
     )
     matrix = np.zeros((size, size))
     for start in range(0, size, step):

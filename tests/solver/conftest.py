@@ -16,5 +16,5 @@ def each_solver(request):
     """Small dense problems go to the continuation, unless it is switched off."""
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "blocks":
-            patch.setattr(costs, "favours_continuation", lambda *shape, gram: False)
+            patch.setattr(costs, "favours_continuation", lambda *shape, **kind: False)
         yield

@@ -102,3 +102,20 @@ def test_lower_products(n_left, n_right, length):
     left, right = rng.normal(size=(n_left, length)), rng.normal(size=(n_right, length))
     found, shift = lower_products(left, right), n_right - n_left
     assert_allclose(np.tril(found, shift), np.tril(left @ right.T, shift), atol=1e-10)
+
+
+@pytest.mark.parametrize("model", ["gaussian", "binomial"])
+def test_a_step_that_fills_the_factor_is_cut_short(model, solvers, monkeypatch):
+    make_room = Continuation._make_room
+
+    def cramped(self, size):
+        self._inverse = ()
+        make_room(self, 41)
+        hessian, factor, *rest = self._inverse
+        self._inverse = hessian, factor[:64], *rest
+
+    monkeypatch.setattr(Continuation, "_make_room", cramped)
+    X, y = simulate(model, 60, 40, rho=0.95)
+    path = fit(model, X, y, alphas=4, alpha_min_ratio=0.002)
+    assert {name for name, _ in solvers} == {"Continuation"}
+    assert kkt(model, X, y, path) <= 1e-4

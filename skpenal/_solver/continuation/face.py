@@ -63,7 +63,8 @@ def widen(
         work[0],
         work[1, : (s.front + 7) // 8 * 8],
     )
-    if s.terms == 0 or s.terms > 1.5 * s.face + 8:  # rows that cancel slow every product
+    # Rows that cancel slow every product, and take up room.
+    if s.terms == 0 or s.terms > 1.5 * s.face + 8 or s.terms + front - s.face > len(factor) - 8:
         s.terms = s.face = 0
         for j in range(front):
             inside[j] = 0.0
@@ -142,6 +143,11 @@ def minimize(
         for j in range(front):
             point[j] += share * (target[j] - point[j])
             pull[j] = j == leaving
+        if s.terms == len(factor):  # the step ends here, and the next starts a new factor
+            for j in range(front):
+                target[j] = point[j] * (j != leaving)
+            s.terms, s.secant = 0, -1
+            return
         apply_inverse(factor, signs, lengths, s.terms, pull, image)
         root = 1 / np.sqrt(image[leaving])
         row = factor[_append(s, factor, signs, lengths, -1.0, lengths[s.terms - 1])]
