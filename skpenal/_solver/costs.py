@@ -44,7 +44,7 @@ def is_narrow(length: int, n_left: int, n_right: int) -> bool:
     """Say whether BLAS is slow on the products of so many vectors, and if that matters."""
     if n_left == n_right:
         return n_left <= 128 and length * n_left**2 >= 2e6
-    return n_left <= 16 and n_right > 256
+    return n_left <= 24 and n_right > 256
 
 
 def favours_continuation(
@@ -54,7 +54,10 @@ def favours_continuation(
 
     It multiplies by one vector at a time, which is fast while the model's columns are in the cache.
     """
-    most = (6e6 if quadratic else 12e6) if n_columns > n_rows or n_columns < 50 else 3.5e6
+    if quadratic:  # a block then takes one step, and is hard to beat on many rows
+        most = 6e6 if n_rows <= 800 else 1.5e6
+    else:
+        most = 12e6 if n_columns > n_rows or n_columns < 50 else 3.5e6
     cached = n_rows * n_columns <= most
     return (gram or cached) and n_first <= (MAX_FRONT // 2 if n_alphas > 1 else 300)
 

@@ -107,7 +107,7 @@ class Continuation:
         s, matrix = self._state, self._matrix
         front, built = int(s["front"]), int(s["built"])
         if not self._inverse or front > len(self._inverse[0]):
-            self._make_room(min(front + 96 + front // 4, len(matrix.order), costs.MAX_FRONT))
+            self._make_room(min(front + 96 + front // 2, len(matrix.order), costs.MAX_FRONT))
         if matrix.loss is not None and built < front:
             rows = matrix.hessian_rows(self._curvature, built, front)
             self._inverse[0][built:front, :front], s["built"] = rows, front
@@ -116,7 +116,7 @@ class Continuation:
             s["cost"] = costs.renewal_cost(matrix.length, front, **kind)
 
     def _make_room(self, size: int) -> None:
-        width, n_terms = size // 16 * 16 + 24, 5 * size // 4 + 64
+        width, n_terms = size // 16 * 16 + 24, 3 * size // 2 + 64
         hessian, factor = np.empty((size, size)), aligned(n_terms, width, np.float64)
         new = hessian, factor, np.zeros(n_terms + 3), np.zeros(n_terms, np.intp)
         if self._inverse:

@@ -252,7 +252,8 @@ def advance(
                 front, s.stage = s.front, at.SOLVE
                 # Renew once an alpha takes more steps than the mean, in which the Hessian counts.
                 stale = s.steps == 0 and s.age > 1 and s.recent * s.age > s.spent + s.cost
-                if stale or s.steps - s.renewed > 2 + s.cost / 4:
+                patience = min(2 + s.cost / 4, costs.PATIENCE / 3) if s.cost < np.inf else np.inf
+                if stale or s.steps - s.renewed > patience:
                     return at.NEEDS_RENEWAL
             lone = s.separable and (front - s.built - 1) * front * len(scratch) < costs.LONE_ROWS
             if front > len(hessian) or not (s.built == front or s.gram or lone):
