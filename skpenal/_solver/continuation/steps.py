@@ -29,6 +29,7 @@ def _predict(s: State, alpha: float, table: Floats, m: int) -> None:
         if s.solved >= 3 and x1 - x0 < 3 * (x2 - x1) and not s.quadratic:
             w1 = (x - x0) * (x - x2) / ((x1 - x0) * (x1 - x2))
             w2 = (x - x0) * (x - x1) / ((x2 - x0) * (x2 - x1))
+    # The four rows after each of these two hold its origin, centre, last and earlier values.
     for now in (at.COEF, at.GRADIENT):
         for j in range(s.front if now == at.COEF else m):
             value, last = table[now, j], table[now + 3, j]
