@@ -27,12 +27,13 @@ def familiar_values(estimator: Any, X: Any) -> Any:
         return values if (values := X.to_numpy()).dtype.kind in "biuf" else None
     if len(X) == 1:  # a frame that was read from a file gives up one row several times faster
         row = X.iloc[0]
-        return row.to_numpy()[None] if _is_plain(row.dtype) else None
+        return row.to_numpy()[None] if is_plain(row.dtype) else None
     dtypes = set(X.dtypes.tolist())
-    return X.to_numpy(np.result_type(*dtypes)) if all(map(_is_plain, dtypes)) else None
+    return X.to_numpy(np.result_type(*dtypes)) if all(map(is_plain, dtypes)) else None
 
 
-def _is_plain(dtype: Any) -> bool:
+def is_plain(dtype: Any) -> bool:
+    """Say whether a column's type is one of NumPy's real ones."""
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 

@@ -90,9 +90,8 @@ class Part:
 
     def correlation(self, features: Ints) -> Floats:
         """Return the correlation matrix of some features. Least squares paths share the work."""
-        problem = self.problem
-        if self.design.centered and problem.has_gram(n_alphas=100) and problem.gram is not None:
-            return problem.gram[np.ix_(features, features)]
+        if self.design.centered and (moments := self.problem.moments(n_alphas=100)):
+            return moments[0][np.ix_(features, features)]
         return self.feature_design.restrict(features).correlation()
 
     def with_sample(self, sample: Sample) -> "Part":

@@ -64,7 +64,7 @@ class PathSolver:
         if not (plain and design.dense and self.max_iter > costs.PATIENCE):
             return False
         n_first = max(int(np.count_nonzero(self._weights[0] == 0)), len(self._last.columns))
-        shape, gram = (design.n_rows, design.n_columns), self.problem.has_gram(self._n_alphas)
+        shape, gram = (design.n_rows, design.n_columns), bool(self.problem.moments(self._n_alphas))
         kind = {"gram": gram, "quadratic": self.problem.loss.quadratic}
         suits = costs.favours_continuation(*shape, n_first, self._n_alphas, **kind)
         return suits and (gram or (precise and design.copies_whole))

@@ -19,10 +19,8 @@ def all_columns(design: Design, dtype: DTypeLike, intercept: bool) -> Columns:
 
 def column_hessian(columns: Columns, curvature: Curvature) -> Floats:
     """Return the Hessian on the working set of `columns`."""
-    size, step = (
-        columns.size,
-        max(BLOCK_VALUES // 2 // len(curvature.diagonal), 8, columns.size // 12),
-    )
+    size = columns.size
+    step = max(BLOCK_VALUES // 2 // len(curvature.diagonal), 8, size // 12)
     matrix = np.zeros((size, size))
     for start in range(0, size, step):
         stop = min(start + step, size)

@@ -7,8 +7,7 @@ from numpy.typing import DTypeLike
 
 from skpenal._solver import costs
 from skpenal._solver.arrays import Bools, Floats, aligned
-from skpenal._solver.design import Design
-from skpenal._solver.design.dense import DenseColumns
+from skpenal._solver.design.dense import DenseColumns, DenseDesign
 from skpenal._solver.design.passes import lower_products
 from skpenal._solver.loss import Curvature, Loss
 
@@ -32,7 +31,7 @@ class PaddedMatrix:
         self._columns = DenseColumns(self.rows[:, :length])
 
     @classmethod
-    def of_columns(cls, design: Design, loss: Loss, dtype: DTypeLike) -> Self:
+    def of_columns(cls, design: DenseDesign, loss: Loss, dtype: DTypeLike) -> Self:
         """Copy the columns on the rows that count."""
         rows, loss = loss.compact()
         matrix = cls(design.n_columns + (loss.intercept is not None), len(rows), dtype)

@@ -1,7 +1,7 @@
 """A design and a loss, with the working copies of X that paths on them share."""
 
 from copy import copy
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from skpenal._solver import costs
 from skpenal._solver.arrays import Floats, Ints
 from skpenal._solver.design import Design
+from skpenal._solver.design.dense import DenseDesign
 from skpenal._solver.loss import LeastSquares, Loss
 from skpenal._solver.padded import PaddedMatrix
 from skpenal._solver.path import Path
@@ -81,21 +82,21 @@ class Problem:
         if gram and not costs.gram_is_light(self.design.n_rows, self.design.n_columns):
             self._moments = None
 
-    def has_gram(self, n_alphas: int) -> bool:
-        """Form the Gram matrix if that serves so many alphas best, and say if there is one."""
+    def moments(self, n_alphas: int) -> tuple[Floats, Floats] | None:
+        """Return any Gram matrix and its products, formed now if they serve so many alphas best."""
         design = self.design
         repaid = design.dense and costs.gram_repays(design.n_rows, design.n_columns, n_alphas)
         if self._moments is None and self._squares is not None and repaid:
             self._space = None
             self._moments = GramWorkspace.moments(design, self._squares)
-        return self._moments is not None
+        return self._moments
 
     def workspace(self, dtype: DTypeLike, n_alphas: int) -> Workspace:
         """Return the block solver's copy in the given precision, reusing the last if it fits."""
         if not isinstance(self._space, Workspace) or self._space.dtype != dtype:
             self._space = None  # so that two copies never coexist
-            if self.has_gram(n_alphas) and self._moments is not None:
-                self._space = GramWorkspace(*self._moments, dtype)
+            if moments := self.moments(n_alphas):
+                self._space = GramWorkspace(*moments, dtype)
             else:
                 self._space = ColumnWorkspace(self.design, self.centred_loss, dtype)
         self._space.forget()
@@ -103,11 +104,11 @@ class Problem:
 
     def padded(self, dtype: DTypeLike, n_alphas: int) -> PaddedMatrix:
         """Return the continuation's copy in at least that precision, reusing the last if it is."""
-        gram = self.has_gram(n_alphas)
+        design, moments = cast(DenseDesign, self.design), self.moments(n_alphas)
         if not isinstance(self._space, PaddedMatrix) or self._space.dtype < np.dtype(dtype):
             self._space = None
-            if gram and self._moments is not None:
-                self._space = PaddedMatrix.of_gram(*self._moments)
+            if moments:
+                self._space = PaddedMatrix.of_gram(*moments)
             else:
-                self._space = PaddedMatrix.of_columns(self.design, self.centred_loss, dtype)
+                self._space = PaddedMatrix.of_columns(design, self.centred_loss, dtype)
         return self._space

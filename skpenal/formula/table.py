@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from skpenal._data.categories import declared_categories
+from skpenal._data.frames import is_plain
 from skpenal._data.inputs import list_names, suggest
 from skpenal._solver.arrays import Bools, Floats, Ints
 from skpenal.formula.column import Column
@@ -137,9 +138,9 @@ class Table:
         most = self.n_rows * len(self.names) < (_LONG / 4 + 2 * self.n_rows) * len(names)
         if not self._pandas:
             block = self._frame[:, list(names)].to_numpy().astype(np.float64, copy=False).T
-        elif not all(map(_is_plain, dtypes)):
+        elif not all(map(is_plain, dtypes)):
             block = self._frame.iloc[:, which].to_numpy(dtype=np.float64, na_value=np.nan).T
-        elif len(names) > 1000 and most and all(map(_is_plain, self._distinct_dtypes)):
+        elif len(names) > 1000 and most and all(map(is_plain, self._distinct_dtypes)):
             # pandas takes longer to select thousands of separately stored columns than to copy all.
             block = self._frame.to_numpy(dtype=np.float64).T[which]
         else:
@@ -149,7 +150,7 @@ class Table:
 
     def _vectors(self, names: Sequence[str]) -> Any:
         """Return `block`, or long contiguous columns where they lie, which saves a copy."""
-        if self.n_rows >= _LONG and all(_is_plain(self._dtypes[self.position(n)]) for n in names):
+        if self.n_rows >= _LONG and all(is_plain(self._dtypes[self.position(n)]) for n in names):
             columns = [self.column(name).values for name in names]
             if all(column.flags.c_contiguous and column.dtype != object for column in columns):
                 return columns
@@ -184,10 +185,6 @@ class Table:
         """Say whether any of these columns is stored without its zeros."""
         may_have = self._pandas and any(map(_is_sparse, self._distinct_dtypes))
         return may_have and sparse.issparse(self.block(names))
-
-
-def _is_plain(dtype: Any) -> bool:
-    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 def _is_sparse(dtype: Any) -> bool:

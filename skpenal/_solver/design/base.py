@@ -114,10 +114,6 @@ class Design(ABC):
         """Whether a solver may hold a dense copy of all columns."""
         return self.dense
 
-    def write(self, rows: Ints, out: Floats) -> None:
-        """Write the standardised columns, as found on `rows`, to a corner of `out` as its rows."""
-        out[: self.n_columns, : len(rows)] = self.to_dense(out.dtype)[:, rows]
-
     @abstractmethod
     def to_dense(self, dtype: DTypeLike = np.float64) -> Floats:
         """Return the standardised columns as rows. Call it on a few columns of a large X."""

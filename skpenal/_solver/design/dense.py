@@ -55,6 +55,7 @@ class DenseDesign(Design):
             yield part, self._read(rows[part], row_scale[part], out)
 
     def write(self, rows: Ints, out: Floats) -> None:
+        """Write the standardised columns, as found on `rows`, to a corner of `out` as its rows."""
         self._read(rows, np.sign(self.weights[rows]), out)
 
     def to_dense(self, dtype: DTypeLike = np.float64) -> Floats:
